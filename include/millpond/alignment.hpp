@@ -1,0 +1,31 @@
+// A checked alignment for device memory.
+#pragma once
+
+#include <cstddef>
+
+#include "millpond/export.hpp"
+
+namespace millpond {
+
+/// A power of two up to 256 MiB. Every block is aligned to at least 256 bytes, whatever is asked.
+class MILLPOND_API Alignment {
+ public:
+  constexpr Alignment() noexcept = default;
+  constexpr explicit Alignment(std::size_t bytes) : bytes_{bytes} {
+    if (bytes == 0 || (bytes & (bytes - 1)) != 0 || bytes > (std::size_t{256} << 20)) reject(bytes);
+  }
+
+  [[nodiscard]] constexpr std::size_t bytes() const noexcept { return bytes_; }
+
+  friend constexpr bool operator==(Alignment a, Alignment b) noexcept {
+    return a.bytes_ == b.bytes_;
+  }
+  friend constexpr bool operator!=(Alignment a, Alignment b) noexcept { return !(a == b); }
+
+ private:
+  [[noreturn]] static void reject(std::size_t bytes);
+
+  std::size_t bytes_ = 256;
+};
+
+}  // namespace millpond

@@ -1,0 +1,12 @@
+// Marks what the shared library exports, and declares the driver's handle types.
+#pragma once
+
+#define MILLPOND_API __attribute__((visibility("default")))
+
+// CUcontext, CUstream and cudaStream_t point to these, so no CUDA header is needed.
+struct CUctx_st;
+struct CUstream_st;
+
+namespace millpond::detail {
+struct Access;
+}  // namespace millpond::detail

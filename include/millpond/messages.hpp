@@ -1,0 +1,19 @@
+// Where millpond's warnings go.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "millpond/export.hpp"
+
+namespace millpond {
+
+enum class LogLevel : int { debug = 10, info = 20, warning = 30, error = 40 };
+
+using LogHandler = std::function<void(LogLevel level, std::string_view message)>;
+
+/// Sends the process's messages to `handler` in place of stderr; an empty one restores stderr.
+/// It runs with no millpond lock held, so it may use any pool. What it throws is dropped.
+MILLPOND_API void set_log_handler(LogHandler handler);
+
+}  // namespace millpond

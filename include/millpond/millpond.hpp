@@ -1,0 +1,12 @@
+// All of millpond's C++ interface that needs no other library.
+#pragma once
+
+#include "millpond/alignment.hpp"
+#include "millpond/block.hpp"
+#include "millpond/context.hpp"
+#include "millpond/error.hpp"
+#include "millpond/messages.hpp"
+#include "millpond/options.hpp"
+#include "millpond/pool.hpp"
+#include "millpond/stats.hpp"
+#include "millpond/stream.hpp"

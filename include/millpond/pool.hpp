@@ -1,0 +1,92 @@
+// The caching allocator for one device.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "millpond/alignment.hpp"
+#include "millpond/block.hpp"
+#include "millpond/context.hpp"
+#include "millpond/export.hpp"
+#include "millpond/options.hpp"
+#include "millpond/stats.hpp"
+#include "millpond/stream.hpp"
+
+namespace millpond {
+
+namespace detail {
+struct PoolHandle;
+}  // namespace detail
+
+/// Given the size that could not be served; returns true to have it tried again.
+using OutOfMemoryHandler = std::function<bool(std::size_t bytes)>;
+
+/// Copies share one pool, and any thread may use it. The last copy frees every block that is
+/// left; memory that a stream or a graph may still touch goes back to the driver only after them.
+class MILLPOND_API Pool {
+ public:
+  explicit Pool(const Context& context, const Options& options = {});
+
+  // Copied, never moved: no Pool is ever empty.
+  Pool(const Pool&) = default;
+  Pool& operator=(const Pool&) = default;
+  ~Pool() = default;
+
+  /// The block is ready for work enqueued on `stream` from now on. Zero bytes give a null block.
+  [[nodiscard]] Block allocate(std::size_t bytes, const Stream& stream,
+                               Alignment alignment = {}) const;
+  [[nodiscard]] Block allocate(std::size_t bytes, BareStream stream,
+                               Alignment alignment = {}) const;
+
+  /// Frees without waiting. Work already enqueued on `stream`, on the allocation's stream and on
+  /// recorded streams may go on using the block. Double, interior and foreign frees throw.
+  void deallocate(const Block& block, const Stream& stream) const;
+  void deallocate(const Block& block, BareStream stream) const;
+  void deallocate(void* pointer, const Stream& stream) const;
+  void deallocate(void* pointer, BareStream stream) const;
+  /// Frees on the allocation's stream.
+  void deallocate(const Block& block) const;
+  void deallocate(void* pointer) const;
+
+  /// Declares that `stream` uses the block too, so that reuse waits until it has passed the free.
+  void record_stream(const Block& block, const Stream& stream) const;
+  void record_stream(void* pointer, const Stream& stream) const;
+
+  /// Gives cached memory back to the driver until at most `keep_bytes` are held, waiting up to
+  /// max_wait for streams to finish with it. Returns the bytes released.
+  std::size_t trim(std::size_t keep_bytes = 0) const;  // NOLINT(modernize-use-nodiscard)
+
+  /// Called, with no lock held, when all else has failed. It may free, trim and read statistics.
+  void set_out_of_memory_handler(OutOfMemoryHandler handler) const;
+
+  /// Lets kernels in `peer` reach this pool's blocks, present and future.
+  void enable_peer_access(const Context& peer) const;
+
+  /// A pool whose blocks are reused only among themselves, also from one capture to the next,
+  /// so all work and graphs that use it must run one after another. Its memory is pinned until it
+  /// and those graphs are gone. It shares this pool's limit, statistics and handler.
+  [[nodiscard]] Pool make_private() const;
+
+  [[nodiscard]] Stats stats() const {
+    Stats stats;
+    read(stats);
+    return stats;
+  }
+
+  [[nodiscard]] Context context() const;
+  /// The options in force: sizes in bytes, and the backing that was really chosen.
+  [[nodiscard]] Options options() const;
+
+ private:
+  friend struct detail::Access;
+  explicit Pool(std::shared_ptr<const detail::PoolHandle> handle) noexcept;
+  void read(Stats& stats) const;
+
+  std::shared_ptr<const detail::PoolHandle> handle_;
+};
+
+/// The process's pool for a device, made at first use with the options in MILLPOND_CONF.
+[[nodiscard]] MILLPOND_API const Pool& default_pool(int device = 0);
+
+}  // namespace millpond

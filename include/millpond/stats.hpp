@@ -1,0 +1,48 @@
+// A pool's counters.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "millpond/export.hpp"
+
+namespace millpond {
+
+/// One consistent reading: held = live + wasted + pending + cached + pinned.
+struct Stats {
+  /// Lets later releases add fields at the end.
+  std::size_t struct_size = sizeof(Stats);
+
+  std::uint64_t live_bytes = 0;     ///< Asked for and not yet freed.
+  std::uint64_t wasted_bytes = 0;   ///< What live blocks take beyond that.
+  std::uint64_t pending_bytes = 0;  ///< Freed, and waiting for another stream.
+  std::uint64_t cached_bytes = 0;   ///< Backed and free.
+  std::uint64_t pinned_bytes = 0;   ///< Kept for a graph or a private pool, and not live.
+  std::uint64_t held_bytes = 0;     ///< Physical memory taken from the driver.
+
+  // Exact on one stream. On several, live, wasted, cached and pinned may overstate, never
+  // understate: streams share no counter, so their own peaks between two misses are added up.
+  std::uint64_t peak_live_bytes = 0;
+  std::uint64_t peak_wasted_bytes = 0;
+  std::uint64_t peak_pending_bytes = 0;
+  std::uint64_t peak_cached_bytes = 0;
+  std::uint64_t peak_pinned_bytes = 0;
+  std::uint64_t peak_held_bytes = 0;
+
+  std::uint64_t address_bytes = 0;  ///< Addresses reserved, which cost no memory.
+
+  std::uint64_t allocations = 0;
+  std::uint64_t failed_allocations = 0;
+  std::uint64_t misses = 0;  ///< Allocations that their stream's own lists could not serve.
+
+  // On the mempool and direct backings, a page is one segment.
+  std::uint64_t pages_created = 0;
+  std::uint64_t pages_moved = 0;
+  std::uint64_t pages_released = 0;
+};
+
+/// A table for people to read.
+[[nodiscard]] MILLPOND_API std::string to_string(const Stats& stats);
+
+}  // namespace millpond

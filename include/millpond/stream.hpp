@@ -1,0 +1,70 @@
+// The two ways to name a stream: attached (known to be alive) and bare (a handle and no promise).
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "millpond/context.hpp"
+#include "millpond/export.hpp"
+
+// What a null handle means in the caller's translation unit.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+#define MILLPOND_NULL_STREAM ::millpond::NullStream::per_thread
+#else
+#define MILLPOND_NULL_STREAM ::millpond::NullStream::legacy
+#endif
+
+namespace millpond {
+
+namespace detail {
+class Attachment;
+}  // namespace detail
+
+/// The two default streams, numbered as CUDA numbers their handles.
+enum class NullStream : std::uint8_t { legacy = 1, per_thread = 2 };
+
+/// A handle that may be destroyed as soon as the call it is given to returns.
+class BareStream {
+ public:
+  explicit BareStream(CUstream_st* handle, NullStream null = MILLPOND_NULL_STREAM) noexcept
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      : handle_{handle != nullptr ? handle : reinterpret_cast<CUstream_st*>(std::uintptr_t(null))} {
+  }
+
+  [[nodiscard]] CUstream_st* native_handle() const noexcept { return handle_; }
+
+ private:
+  CUstream_st* handle_;
+};
+
+/// An attached stream: frees on it make no driver call. Copies share one stream.
+class MILLPOND_API Stream {
+ public:
+  /// Creates a non-blocking stream, which is destroyed with the last copy.
+  explicit Stream(const Context& context);
+
+  /// Borrows a handle. Drop every copy of the result before destroying the handle.
+  /// The per-thread default stream cannot be attached.
+  [[nodiscard]] static Stream attach(const Context& context, CUstream_st* handle,
+                                     NullStream null = MILLPOND_NULL_STREAM);
+
+  /// The context's legacy default stream.
+  [[nodiscard]] static Stream legacy(const Context& context);
+
+  // Copied, never moved: no Stream is ever empty.
+  Stream(const Stream&) = default;
+  Stream& operator=(const Stream&) = default;
+  ~Stream() = default;
+
+  [[nodiscard]] CUstream_st* native_handle() const noexcept;
+  [[nodiscard]] Context context() const noexcept;
+  void synchronize() const;
+
+ private:
+  friend struct detail::Access;
+  explicit Stream(std::shared_ptr<const detail::Attachment> attachment) noexcept;
+
+  std::shared_ptr<const detail::Attachment> attachment_;
+};
+
+}  // namespace millpond

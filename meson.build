@@ -1,0 +1,58 @@
+project(
+  'millpond',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=0.61',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'],
+)
+
+fs = import('fs')
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+  cpp.get_supported_arguments('-Wshadow', '-Wconversion', '-Wno-missing-field-initializers'),
+  language: 'cpp',
+)
+
+# The library needs cuda.h alone: it opens the driver at run time.
+cuda_roots = [get_option('toolkit_root')]
+if cuda_roots == ['']
+  cuda_roots = []
+  nvcc_on_path = find_program('nvcc', required: false)
+  if nvcc_on_path.found()
+    cuda_roots += fs.parent(fs.parent(nvcc_on_path.full_path()))
+  endif
+  cuda_roots += ['/usr/local/cuda', '/opt/cuda', '/usr', meson.current_source_dir() / '.deps/cuda']
+endif
+cuda_root = ''
+foreach root : cuda_roots
+  if cuda_root == '' and fs.is_file(root / 'include/cuda.h')
+    cuda_root = root
+  endif
+endforeach
+if cuda_root == ''
+  error('cuda.h was not found. Run ./dev build, which fetches it, or pass -Dtoolkit_root=DIR.')
+endif
+cuda_headers = declare_dependency(
+  compile_args: cuda_root == '/usr' ? [] : ['-isystem', cuda_root / 'include'],
+)
+if cpp.get_define('CUDA_VERSION', prefix: '#include <cuda.h>', dependencies: cuda_headers).to_int() < 12000
+  error(cuda_root / 'include/cuda.h', 'is older than CUDA 12.0; pass -Dtoolkit_root=DIR.')
+endif
+
+threads = dependency('threads')
+dl = cpp.find_library('dl', required: false)
+zstd = dependency('libzstd', include_type: 'system')
+cli11 = dependency('CLI11', include_type: 'system')
+json = dependency('nlohmann_json', include_type: 'system')
+
+# Used as headers alone, so that the library brings no version of them into its host program.
+fmt_headers = dependency('fmt', version: '>=8', include_type: 'system').partial_dependency(
+  compile_args: true,
+  includes: true,
+)
+spdlog_headers = dependency('spdlog', include_type: 'system').partial_dependency(
+  compile_args: true,
+  includes: true,
+)
+
+subdir('src')

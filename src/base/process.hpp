@@ -1,0 +1,30 @@
+// What a fork and an exit mean for process-wide state.
+#pragma once
+
+#include <atomic>
+
+namespace millpond::detail {
+
+extern std::atomic<bool> g_forked;
+
+/// True in the child of a process that had loaded the driver. The child has no usable context and
+/// its locks may belong to threads that are gone, so this is checked before any lock.
+inline bool in_forked_child() noexcept { return g_forked.load(std::memory_order_relaxed); }
+
+void watch_for_forks();
+
+[[noreturn]] void fail_in_forked_child();
+
+inline void require_original_process() {
+  if (in_forked_child()) [[unlikely]]
+    fail_in_forked_child();
+}
+
+/// The one T of the process. Never destroyed, since static destructors may still need it.
+template <typename T>
+T& immortal() {
+  static T* const instance = new T;
+  return *instance;
+}
+
+}  // namespace millpond::detail
