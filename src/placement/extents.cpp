@@ -1,0 +1,217 @@
+// Exact-size placement with good fit and coalescing.
+#include "placement/extents.hpp"
+
+#include <algorithm>
+
+#include "placement/invariant.hpp"
+
+namespace millpond::detail {
+namespace {
+
+// Extents looked at in one bin. It bounds the search; a miss then looks at all of them.
+constexpr unsigned kProbes = 8;
+
+}  // namespace
+
+inline void Extents::list(Index index) noexcept {
+  bins_.insert(Bins::of(nodes_[index].size()), index,
+               [this](Index i) -> Link& { return nodes_[i].bin; });
+}
+
+inline void Extents::unlist(Index index) noexcept {
+  bins_.erase(Bins::of(nodes_[index].size()), index,
+              [this](Index i) -> Link& { return nodes_[i].bin; });
+}
+
+inline void Extents::connect(Index left, Index right) noexcept {
+  nodes_[left].next = right;
+  nodes_[right].prev = left;
+}
+
+inline Index Extents::make_node(Range range, Stamp stamp) noexcept {
+  const Index index = nodes_.acquire();
+  nodes_[index] = Node{range.begin, range.end, range.base, stamp, kNone, kNone, {}};
+  return index;
+}
+
+inline Index Extents::split(Index index, Address at) noexcept {
+  Node& node = nodes_[index];
+  const Index rest = make_node({at, node.end, node.base}, node.stamp);
+  node.end = at;
+  connect(rest, node.next);
+  connect(index, rest);
+  return rest;
+}
+
+inline void Extents::absorb_next(Index index) noexcept {
+  Node& node = nodes_[index];
+  const Index next = node.next;
+  node.end = nodes_[next].end;
+  node.stamp = std::max(node.stamp, nodes_[next].stamp);
+  connect(index, nodes_[next].next);
+  nodes_.release(next);
+}
+
+inline Index Extents::find(Request request, Bytes largest) const noexcept {
+  // The search starts in the request's own bin, where a block of the same size was freed to.
+  const unsigned last = Bins::of(largest);
+  for (unsigned bin = bins_.next_occupied(Bins::of(request.size)); bin <= last;
+       bin = bins_.next_occupied(bin + 1)) {
+    Index index = bins_.head(bin);
+    for (unsigned probes = 0; index != kNone && probes < kProbes; ++probes) {
+      const Node& node = nodes_[index];
+      if (request.fits(node.begin, node.end) && node.size() <= largest) return index;
+      index = node.bin.after;
+    }
+  }
+  return kNone;
+}
+
+Index Extents::take(Request request) {
+  Index index = find(request, Bins::kLargest);
+  if (index == kNone) return kNone;
+  nodes_.reserve(2);
+  unlist(index);
+  const Address begin = align_up(nodes_[index].begin, request.alignment);
+  if (begin != nodes_[index].begin) {
+    const Index gap = index;
+    index = split(gap, begin);
+    list(gap);
+  }
+  if (nodes_[index].size() > request.size) list(split(index, begin + request.size));
+  nodes_[index].stamp = kTaken;
+  return index;
+}
+
+Index Extents::take_whole(Request request) noexcept {
+  const Index index = find(request, request.largest_whole());
+  if (index == kNone) return kNone;
+  unlist(index);
+  nodes_[index].stamp = kTaken;
+  return index;
+}
+
+void Extents::give_back(Index index, Stamp stamp) noexcept {
+  Node& node = nodes_[index];
+  node.stamp = stamp;
+  if (nodes_[node.next].is_free()) {
+    unlist(node.next);
+    absorb_next(index);
+  }
+  if (nodes_[node.prev].is_free()) {
+    index = node.prev;
+    unlist(index);
+    absorb_next(index);
+  }
+  list(index);
+}
+
+void Extents::add(Range range, Stamp stamp) {
+  // Either extends the run that `facing` has at this address, or opens a run in `own`.
+  const auto neighbour = [&](auto& facing, auto& own, Address at, Index Node::* inward) {
+    const auto edge = facing.find(at);
+    if (edge == facing.end() || nodes_[edge->second].base != range.base) {
+      return own[at] = make_node(range.part(at, at), kEdge);
+    }
+    const Index inner = nodes_[edge->second].*inward;
+    nodes_.release(edge->second);
+    facing.erase(edge);
+    return inner;
+  };
+  nodes_.reserve(3);
+  const Index index = make_node(range, kTaken);
+  connect(neighbour(run_ends_, run_starts_, range.begin, &Node::prev), index);
+  connect(index, neighbour(run_starts_, run_ends_, range.end, &Node::next));
+  owned_ += range.size();
+  give_back(index, stamp);
+}
+
+void Extents::withdraw(Index index) {
+  nodes_.reserve(2);
+  const Node node = nodes_[index];
+  const Range gone = range(index);
+  unlist(index);
+  nodes_.release(index);
+  owned_ -= gone.size();
+  if (nodes_[node.prev].stamp == kEdge) {
+    run_starts_.erase(gone.begin);
+    nodes_.release(node.prev);
+  } else {
+    connect(node.prev, run_ends_[gone.begin] = make_node(gone.part(gone.begin, gone.begin), kEdge));
+  }
+  if (nodes_[node.next].stamp == kEdge) {
+    run_ends_.erase(gone.end);
+    nodes_.release(node.next);
+  } else {
+    connect(run_starts_[gone.end] = make_node(gone.part(gone.end, gone.end), kEdge), node.next);
+  }
+}
+
+std::vector<FreeExtent> Extents::free_extents(Bytes least, RunEnds run_ends) const {
+  std::vector<FreeExtent> found;
+  const auto note = [&](Index index) {
+    if (nodes_[index].is_free()) found.push_back({range(index), nodes_[index].stamp, index});
+  };
+  for (unsigned bin = bins_.next_occupied(Bins::of(least)); bin != Bins::kCount;
+       bin = bins_.next_occupied(bin + 1)) {
+    for (Index index = bins_.head(bin); index != kNone; index = nodes_[index].bin.after) {
+      note(index);
+    }
+  }
+  if (run_ends == RunEnds::include && least > kGrain) {
+    for (const auto& [address, edge] : run_starts_) note(nodes_[edge].next);
+    for (const auto& [address, edge] : run_ends_) note(nodes_[edge].prev);
+  }
+  std::sort(found.begin(), found.end(), [](auto& a, auto& b) { return a.range < b.range; });
+  const auto same = [](auto& a, auto& b) { return a.node == b.node; };
+  found.erase(std::unique(found.begin(), found.end(), same), found.end());
+  return found;
+}
+
+std::vector<Range> Extents::runs() const {
+  std::vector<Range> found;
+  found.reserve(run_starts_.size());
+  auto end = run_ends_.begin();
+  for (const auto& [begin, edge] : run_starts_) {
+    found.push_back({begin, (end++)->first, nodes_[edge].base});
+  }
+  return found;
+}
+
+Bytes Extents::validate() const {
+  invariant(run_starts_.size() == run_ends_.size(), "every run has two edges");
+  Bytes taken = 0;
+  Bytes free = 0;
+  Index seen = 0;
+  for (const auto& [begin, start] : run_starts_) {
+    for (Index index = start;; index = nodes_[index].next) {
+      const Node& node = nodes_[index];
+      ++seen;
+      if (index != start && node.stamp == kEdge) {
+        invariant(run_ends_.at(node.begin) == index, "a run's end is in the map");
+        break;
+      }
+      const Node& next = nodes_[node.next];
+      invariant(next.prev == index, "extents are linked both ways");
+      invariant(range(index).joins(range(node.next)), "extents tile their run");
+      invariant(!node.is_free() || !next.is_free(), "free neighbours are merged");
+      invariant((node.size() == 0) == (index == start), "only edges are empty");
+      (node.is_free() ? free : taken) += node.size();
+    }
+  }
+  invariant(seen == nodes_.in_use(), "no extent node is lost");
+  invariant(taken + free == owned_, "extents add up to what is owned");
+  for (unsigned bin = bins_.next_occupied(0); bin != Bins::kCount;
+       bin = bins_.next_occupied(bin + 1)) {
+    invariant(bins_.head(bin) != kNone, "an occupied bin has an extent");
+    for (Index index = bins_.head(bin); index != kNone; index = nodes_[index].bin.after) {
+      invariant(nodes_[index].is_free(), "only free extents are listed");
+      invariant(Bins::of(nodes_[index].size()) == bin, "an extent is in its size's bin");
+      free -= nodes_[index].size();
+    }
+  }
+  invariant(free == 0, "every free extent is listed once");
+  return taken;
+}
+
+}  // namespace millpond::detail

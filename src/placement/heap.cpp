@@ -1,0 +1,116 @@
+// How the tiers of a heap feed one another.
+#include "placement/heap.hpp"
+
+#include "placement/invariant.hpp"
+
+namespace millpond::detail {
+namespace {
+
+// A buddy block's tail serves only smaller blocks, so many blocks of one awkward size could leave
+// half of every region idle. With this much idle, further blocks get exact extents instead.
+constexpr Bytes kMostIdleInRegions = 2 * Buddy::kLargestRegion;
+
+}  // namespace
+
+Placement Heap::allocate_large(Request request, std::uint32_t serial) {
+  if (std::max(request.size, request.alignment) <= kLargestBuddyBlock &&
+      carving_ == Carving::split) {
+    const Request units{align_up(request.size, Buddy::kUnit), request.alignment};
+    Buddy::Spot spot = take_from_buddy(units);
+    if (!spot && buddy_.free_bytes() < kMostIdleInRegions && add_region(next_region_size(units))) {
+      spot = take_from_buddy(units);
+    }
+    if (spot) {
+      const Index record = records_.add(
+          {spot.address, request.size, spot.region, kNone, serial, Tier::buddy, Life::live});
+      return {record, 0, spot.address, buddy_.base(spot.region), units.size};
+    }
+  }
+  const Request grains{align_up(request.size, kGrain), request.alignment};
+  const Index node =
+      carving_ == Carving::split ? extents_.take(grains) : extents_.take_whole(grains);
+  if (node == kNone) return {};
+  const Range range = extents_.range(node);
+  const Address address = align_up(range.begin, request.alignment);
+  const Index record =
+      records_.add({address, request.size, node, kNone, serial, Tier::extent, Life::live});
+  return {record, address - range.begin, address, range.base, range.size()};
+}
+
+Request Heap::shortfall(Request request) const noexcept {
+  if (!suits_slab(request)) return {align_up(request.size, kGrain), request.alignment};
+  const unsigned size_class = class_of(align_up(request.size, request.alignment));
+  const Bytes region = std::bit_ceil(Bytes{kSizeClasses[size_class].slab_bytes});
+  return {region, region};
+}
+
+void Heap::shed() noexcept {
+  for (unsigned size_class = 0; size_class < kClassCount; ++size_class) {
+    if (const Index slab = slabs_.kept_slab(size_class); slab != kNone) remove_slab(slab);
+  }
+  if (kept_region_ != kNone) extents_.give_back(buddy_.remove_region(kept_region_), newest_);
+  kept_region_ = kNone;
+}
+
+Buddy::Spot Heap::take_from_buddy(Request request) noexcept {
+  const Buddy::Spot spot = buddy_.take(request);
+  if (spot.region == kept_region_) kept_region_ = kNone;
+  return spot;
+}
+
+void Heap::give_back_to_buddy(Buddy::Spot spot, Bytes size) noexcept {
+  buddy_.give_back(spot, size);
+  if (!buddy_.is_empty(spot.region)) return;
+  if (kept_region_ != kNone) extents_.give_back(buddy_.remove_region(kept_region_), newest_);
+  kept_region_ = spot.region;
+}
+
+Bytes Heap::next_region_size(Request request) const noexcept {
+  // Regions double, so that a stream with a few small blocks does not keep a large one.
+  const Bytes wanted = std::max({request.size, request.alignment, buddy_.region_bytes()});
+  return std::min(std::bit_ceil(wanted), Buddy::kLargestRegion);
+}
+
+bool Heap::add_region(Bytes size) {
+  buddy_.reserve_region();
+  const Index node = extents_.take({size, size});
+  if (node != kNone) buddy_.add_region(extents_.range(node), node);
+  return node != kNone;
+}
+
+bool Heap::add_slab(unsigned size_class) {
+  slabs_.reserve_slab();
+  const Request request{kSizeClasses[size_class].slab_bytes, Buddy::kUnit};
+  Buddy::Spot spot = take_from_buddy(request);
+  for (Bytes size = next_region_size(request); !spot && size >= request.size; size /= 2) {
+    if (add_region(size)) spot = take_from_buddy(request);
+  }
+  if (spot) slabs_.add_slab(size_class, spot, buddy_.base(spot.region));
+  return static_cast<bool>(spot);
+}
+
+void Heap::remove_slab(Index slab) noexcept {
+  const Slabs::Source source = slabs_.remove_slab(slab);
+  give_back_to_buddy(source.spot, source.size);
+}
+
+void Heap::validate() const {
+  std::uint64_t slots = 0;
+  Bytes in_buddy = slabs_.slab_bytes();
+  Bytes in_extents = buddy_.region_bytes();
+  for (Index index = 0; index < records_.capacity(); ++index) {
+    const Record& record = records_[index];
+    if (record.life == Life::unused) continue;
+    invariant(record.size <= taken_by(record), "a block is as large as was asked");
+    if (record.tier == Tier::slab) ++slots;
+    if (record.tier == Tier::buddy) in_buddy += taken_by(record);
+    if (record.tier == Tier::extent) in_extents += taken_by(record);
+  }
+  buddy_.validate();
+  invariant(slabs_.validate() == slots, "every taken slot has a record");
+  invariant(buddy_.region_bytes() - buddy_.free_bytes() == in_buddy, "buddy blocks have owners");
+  invariant(extents_.validate() == in_extents, "taken extents have owners");
+  invariant(kept_region_ == kNone || buddy_.is_empty(kept_region_), "the kept region is empty");
+}
+
+}  // namespace millpond::detail

@@ -1,0 +1,115 @@
+// One stream's placement: slabs in buddy blocks in extents, and a record for each block.
+#pragma once
+
+#include <algorithm>
+
+#include "placement/buddy.hpp"
+#include "placement/extents.hpp"
+#include "placement/records.hpp"
+#include "placement/slabs.hpp"
+
+namespace millpond::detail {
+
+/// Whether ranges may be split into many blocks, or are each handed out whole.
+enum class Carving : std::uint8_t { split, whole };
+
+struct Placement {
+  Index record = kNone;
+  Bytes offset = 0;
+  Address address = 0;
+  Address base = 0;
+  Bytes taken = 0;
+
+  explicit operator bool() const { return record != kNone; }
+};
+
+class Heap {
+ public:
+  static constexpr Bytes kLargestBuddyBlock = kMiB;
+
+  explicit Heap(Carving carving) : carving_{carving} {}
+
+  /// The size is 1 to Bins::kLargest, and the alignment at least kGrain. Empty on a miss.
+  Placement allocate(Request request, std::uint32_t serial) {
+    records_.reserve();
+    if (!suits_slab(request)) return allocate_large(request, serial);
+    const unsigned size_class = class_of(align_up(request.size, request.alignment));
+    if (!slabs_.has_slot(size_class) && !add_slab(size_class)) [[unlikely]]
+      return {};
+    const Slabs::Slot slot = slabs_.take(size_class);
+    const Index record = records_.add(
+        {slot.address, request.size, slot.slab, kNone, serial, Tier::slab, Life::live,
+         static_cast<std::uint8_t>(size_class), static_cast<std::uint8_t>(slot.number)});
+    return {record, 0, slot.address, slot.base, kSizeClasses[size_class].slot_bytes};
+  }
+
+  void free(Index index, Stamp stamp) noexcept {
+    const Record& record = records_[index];
+    note(stamp);
+    if (record.tier == Tier::slab) {
+      if (slabs_.give_back(record.node, record.slot)) [[unlikely]]
+        remove_slab(record.node);
+    } else if (record.tier == Tier::buddy) {
+      give_back_to_buddy({record.node, record.address}, align_up(record.size, Buddy::kUnit));
+    } else {
+      extents_.give_back(record.node, stamp);
+    }
+    records_.remove(index);
+  }
+
+  [[nodiscard]] Bytes taken_by(const Record& record) const noexcept {
+    if (record.tier == Tier::slab) return kSizeClasses[record.size_class].slot_bytes;
+    if (record.tier == Tier::buddy) return align_up(record.size, Buddy::kUnit);
+    return extents_.range(record.node).size();
+  }
+
+  /// The least range whose addition makes `request` succeed.
+  [[nodiscard]] Request shortfall(Request request) const noexcept;
+
+  void add(Range range, Stamp stamp) {
+    note(stamp);
+    extents_.add(range, stamp);
+  }
+
+  /// Returns the kept empty slabs and region to the extents.
+  void shed() noexcept;
+
+  /// No free byte here has a later stamp. Slabs and regions keep none, and go back with this one.
+  [[nodiscard]] Stamp newest() const noexcept { return newest_; }
+  void note(Stamp stamp) noexcept { newest_ = std::max(newest_, stamp); }
+
+  /// For an empty heap that goes to another stream.
+  void forget_stamps() noexcept { newest_ = kPassed; }
+
+  [[nodiscard]] Carving carving() const noexcept { return carving_; }
+  Extents& extents() noexcept { return extents_; }
+  [[nodiscard]] const Extents& extents() const noexcept { return extents_; }
+  Records& records() noexcept { return records_; }
+  [[nodiscard]] const Records& records() const noexcept { return records_; }
+
+  void validate() const;
+
+ private:
+  [[nodiscard]] bool suits_slab(Request request) const noexcept {
+    return request.size <= kLargestSlot && request.alignment <= Buddy::kUnit &&
+           carving_ == Carving::split;
+  }
+
+  Placement allocate_large(Request request, std::uint32_t serial);
+  Buddy::Spot take_from_buddy(Request request) noexcept;
+  void give_back_to_buddy(Buddy::Spot spot, Bytes size) noexcept;
+  [[nodiscard]] Bytes next_region_size(Request request) const noexcept;
+  bool add_region(Bytes size);
+  bool add_slab(unsigned size_class);
+  void remove_slab(Index slab) noexcept;
+
+  Carving carving_;
+  Stamp newest_ = kPassed;
+  Index kept_region_ = kNone;  ///< The one region that is empty, if any.
+  Records records_;
+  Slabs slabs_;
+  Buddy buddy_;
+  Extents extents_;
+};
+
+}  // namespace millpond::detail

@@ -1,0 +1,53 @@
+// The vocabulary of placement: ranges, stamps and requests.
+#pragma once
+
+#include <cstdint>
+
+#include "base/bits.hpp"
+
+namespace millpond::detail {
+
+/// Every address and every size that placement hands out is a multiple of this.
+inline constexpr Bytes kGrain = 256;
+
+/// When bytes were freed, on their stream's timeline. Placement only keeps the larger of two.
+using Stamp = std::uint64_t;
+
+/// The stamp of bytes that nothing can still be using.
+inline constexpr Stamp kPassed = 0;
+
+struct Range {
+  Address begin = 0;
+  Address end = 0;
+  Address base = 0;  ///< The start of its reservation or segment. Ranges of two never merge.
+
+  [[nodiscard]] constexpr Bytes size() const { return end - begin; }
+  [[nodiscard]] constexpr Range part(Address from, Address to) const { return {from, to, base}; }
+
+  [[nodiscard]] constexpr bool overlaps(const Range& other) const {
+    return begin < other.end && other.begin < end;
+  }
+  [[nodiscard]] constexpr bool joins(const Range& next) const {
+    return end == next.begin && base == next.base;
+  }
+
+  friend constexpr bool operator==(const Range&, const Range&) = default;
+  friend constexpr bool operator<(const Range& a, const Range& b) { return a.begin < b.begin; }
+};
+
+struct Request {
+  Bytes size = 0;
+  Bytes alignment = kGrain;
+
+  [[nodiscard]] constexpr bool fits(Address begin, Address end) const {
+    return align_up(begin, alignment) + size <= end;
+  }
+
+  /// Enough for the request wherever it starts.
+  [[nodiscard]] constexpr Bytes padded_size() const { return size + alignment - kGrain; }
+
+  /// The largest block that may be handed out unsplit for it.
+  [[nodiscard]] constexpr Bytes largest_whole() const { return padded_size() + size / 8; }
+};
+
+}  // namespace millpond::detail

@@ -1,0 +1,103 @@
+// What is known about each block handed out, found by index or by address.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "placement/node_pool.hpp"
+#include "placement/range.hpp"
+
+namespace millpond::detail {
+
+enum class Tier : std::uint8_t { slab, buddy, extent };
+
+enum class Life : std::uint8_t {
+  unused,
+  live,
+  shared,   ///< Live, and other streams were declared to use it.
+  pending,  ///< Freed, but its bytes are not back yet.
+};
+
+struct Record {
+  Address address = 0;
+  Bytes size = 0;
+  Index node = kNone;  ///< Its slab, region or extent.
+  Index next = kNone;
+  std::uint32_t serial = 0;  ///< Tells it from earlier blocks that had this record and address.
+  Tier tier = Tier::slab;
+  Life life = Life::unused;
+  std::uint8_t size_class = 0;
+  std::uint8_t slot = 0;
+
+  [[nodiscard]] bool is_live() const { return life == Life::live || life == Life::shared; }
+};
+
+/// The hash by address is built at the first look-up, so a program that frees by Block never
+/// pays for it.
+class Records {
+ public:
+  /// Call before add, which then cannot fail.
+  void reserve() {
+    records_.reserve(1);
+    if (!buckets_.empty() && records_.in_use() >= buckets_.size()) [[unlikely]]
+      rehash();
+  }
+
+  Index add(const Record& record) noexcept {
+    const Index index = records_.acquire();
+    records_[index] = record;
+    if (!buckets_.empty()) chain(index);
+    return index;
+  }
+
+  void remove(Index index) noexcept {
+    Record& record = records_[index];
+    if (!buckets_.empty()) {
+      Index* link = &bucket(record.address);
+      while (*link != index) link = &records_[*link].next;
+      *link = record.next;
+    }
+    record.life = Life::unused;
+    records_.release(index);
+  }
+
+  /// The record of the block that starts at `address`, or kNone.
+  Index find(Address address) {
+    if (buckets_.empty()) [[unlikely]]
+      rehash();
+    Index index = bucket(address);
+    while (index != kNone && records_[index].address != address) index = records_[index].next;
+    return index;
+  }
+
+  Record& operator[](Index index) noexcept { return records_[index]; }
+  const Record& operator[](Index index) const noexcept { return records_[index]; }
+  [[nodiscard]] Index capacity() const noexcept { return records_.capacity(); }
+  [[nodiscard]] Index in_use() const noexcept { return records_.in_use(); }
+
+ private:
+  Index& bucket(Address address) noexcept {
+    return buckets_[(address * 0x9e3779b97f4a7c15U) >> shift_];
+  }
+
+  void chain(Index index) noexcept {
+    Index& head = bucket(records_[index].address);
+    records_[index].next = head;
+    head = index;
+  }
+
+  [[gnu::noinline]] void rehash() {
+    const unsigned bits = ceil_log2(Bytes{records_.in_use()} + 64);
+    std::vector<Index>(std::size_t{1} << bits, kNone).swap(buckets_);
+    shift_ = 64 - bits;
+    for (Index index = 0; index < capacity(); ++index) {
+      if (records_[index].life != Life::unused) chain(index);
+    }
+  }
+
+  NodePool<Record> records_;
+  std::vector<Index> buckets_;
+  unsigned shift_ = 0;
+};
+
+}  // namespace millpond::detail
