@@ -1,0 +1,104 @@
+// Where a pool's memory comes from. A backing knows nothing of streams, and has no lock.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "driver/context.hpp"
+#include "driver/device.hpp"
+#include "placement/heap.hpp"
+#include "placement/range.hpp"
+
+namespace millpond::detail {
+
+enum class BackingKind : std::uint8_t { vmm, mempool, direct };
+
+/// The free backed ranges that a miss may draw on, each list in address order.
+struct Offers {
+  std::vector<Range> usable;   ///< May be part of the block where they lie.
+  std::vector<Range> movable;  ///< Those whose whole pages may also go elsewhere.
+  std::vector<Range> own;      ///< Those that the stream itself freed.
+};
+
+/// What the pool allows one miss to spend.
+struct Terms {
+  Bytes room = 0;        ///< The most that may be created.
+  Bytes cheap_room = 0;  ///< Up to this, creating is better than moving.
+  Bytes page_size = 0;   ///< For new pages, where the choice is free.
+};
+
+enum class Shortage : std::uint8_t { none, memory, addresses };
+
+struct Plan {
+  struct Step {
+    Range target;
+    Address source = 0;  ///< The page to move there, or 0 to create one.
+  };
+
+  Shortage shortage = Shortage::none;
+  Range result;                 ///< Free and backed afterwards. A new segment's is not yet known.
+  std::vector<Range> consumed;  ///< What to take out of the free lists first, in address order.
+  std::vector<Step> steps;
+  Bytes created_bytes = 0;
+};
+
+struct BackingCounters {
+  Bytes held = 0;
+  Bytes addresses = 0;
+  std::uint64_t created = 0;
+  std::uint64_t moved = 0;
+  std::uint64_t released = 0;
+};
+
+class Backing {
+ public:
+  Backing() = default;
+  Backing(const Backing&) = delete;
+  Backing& operator=(const Backing&) = delete;
+  virtual ~Backing() = default;
+
+  [[nodiscard]] virtual BackingKind kind() const noexcept = 0;
+  [[nodiscard]] Carving carving() const noexcept {
+    return kind() == BackingKind::direct ? Carving::whole : Carving::split;
+  }
+
+  /// Calls no driver function, so it may run under a stream's lock.
+  [[nodiscard]] virtual Plan plan(Request request, const Offers& offers,
+                                  const Terms& terms) const = 0;
+
+  /// All or nothing. Each step's source stays mapped as an alias until drop_alias.
+  virtual Range carry_out(const Plan& plan) = 0;
+
+  /// False if the driver refused; try again later.
+  virtual bool drop_alias(Address /*source*/) { return true; }
+
+  /// Answers Shortage::addresses, if it can.
+  virtual bool reserve_addresses(Request /*request*/) { return false; }
+
+  /// Gives back the pages that lie wholly in `idle`, which nothing can still be using, until
+  /// held is down to `goal`. Returns their addresses.
+  virtual std::vector<Range> release(std::span<const Range> idle, Bytes goal) = 0;
+
+  virtual void enable_peer_access(const ContextPtr& peer) = 0;
+
+  /// After a device reset. False if the memory went with the old context, and is forgotten.
+  virtual bool move_to(const ContextPtr& context) = 0;
+
+  /// Every backed address but the aliases, merged and in order.
+  [[nodiscard]] virtual std::vector<Range> ranges() const = 0;
+
+  [[nodiscard]] const BackingCounters& counters() const noexcept { return counters_; }
+
+ protected:
+  BackingCounters counters_;
+};
+
+/// Falls back from vmm to mempool to direct, with a warning, where the device lacks one.
+std::unique_ptr<Backing> make_backing(BackingKind kind, const ContextPtr& context,
+                                      const DeviceInfo& device);
+
+const char* name_of(BackingKind kind) noexcept;
+
+}  // namespace millpond::detail

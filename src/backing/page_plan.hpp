@@ -1,0 +1,18 @@
+// Decides which pages to move under a window, and which to create.
+#pragma once
+
+#include <map>
+
+#include "backing/backing.hpp"
+#include "driver/virtual_memory.hpp"
+#include "placement/window.hpp"
+
+namespace millpond::detail {
+
+using PageTable = std::map<Address, Mapping>;
+
+/// Pages are powers of two from `granule` up, and may lie at any multiple of it.
+Plan plan_pages(const Window& window, const Offers& offers, const PageTable& pages, Bytes granule,
+                Terms terms);
+
+}  // namespace millpond::detail

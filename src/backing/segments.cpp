@@ -1,0 +1,59 @@
+// What the mempool and direct backings share.
+#include "backing/segments.hpp"
+
+#include "placement/window.hpp"
+
+namespace millpond::detail {
+
+Plan SegmentBacking::plan(Request request, const Offers& offers, const Terms& terms) const {
+  Plan plan;
+  if (carving() == Carving::split) {
+    if (const auto window = choose_window(request, offers.usable, {}, kGrain)) {
+      plan.result = window->range;
+      plan.consumed = {window->range};
+      return plan;
+    }
+  }
+  plan.created_bytes = segment_size(request.padded_size(), terms.room);
+  return plan.created_bytes <= terms.room ? plan : Plan{Shortage::memory};
+}
+
+Range SegmentBacking::carry_out(const Plan& plan) {
+  if (plan.created_bytes == 0) return plan.result;
+  const Address begin = allocate_segment(plan.created_bytes);
+  segments_.emplace(begin, plan.created_bytes);
+  counters_.held += plan.created_bytes;
+  counters_.addresses = counters_.held;
+  ++counters_.created;
+  return {begin, begin + plan.created_bytes, begin};
+}
+
+std::vector<Range> SegmentBacking::release(std::span<const Range> idle, Bytes goal) {
+  std::vector<Range> released;
+  released.reserve(idle.size());
+  for (const Range& free : idle) {
+    const auto segment = segments_.find(free.begin);
+    const bool whole = segment != segments_.end() && segment->second == free.size();
+    if (!whole || counters_.held <= goal || !free_segment(free.begin)) continue;
+    segments_.erase(segment);
+    counters_.addresses = counters_.held -= free.size();
+    ++counters_.released;
+    released.push_back(free);
+  }
+  return released;
+}
+
+std::vector<Range> SegmentBacking::ranges() const {
+  std::vector<Range> all;
+  all.reserve(segments_.size());
+  for (const auto& [begin, size] : segments_) all.push_back({begin, begin + size, begin});
+  return all;
+}
+
+void SegmentBacking::forget_segments() noexcept {
+  counters_.released += segments_.size();
+  counters_.held = counters_.addresses = 0;
+  segments_.clear();
+}
+
+}  // namespace millpond::detail

@@ -1,0 +1,87 @@
+// Opens the driver.
+#include "driver/api.hpp"
+
+#include <dlfcn.h>
+
+#include <mutex>
+
+#include "base/process.hpp"
+#include "base/text.hpp"
+
+namespace millpond::detail {
+
+Api g_api;
+
+namespace {
+
+struct Loader {
+  std::mutex mutex;
+  std::string path = "libcuda.so.1";
+  bool loaded = false;
+};
+
+// Looking up by handle gives the driver's own function, whatever else defines that name.
+template <typename Function>
+void resolve(void* library, const char* symbol, Function& function) {
+  function = reinterpret_cast<Function>(dlsym(library, symbol));
+  if (function == nullptr) {
+    fail(ErrorCode::no_driver, "the NVIDIA driver lacks {}; millpond needs CUDA 12.0 or later",
+         symbol);
+  }
+}
+
+std::string name_of(CUresult status) {
+  const char* name = nullptr;
+  if (g_api.cuGetErrorName(status, &name) == CUDA_SUCCESS) return name;
+  return text("CUDA error {}", static_cast<int>(status));
+}
+
+void open(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps one message for each thread.
+    fail(ErrorCode::no_driver, "no NVIDIA driver: {}", dlerror());
+  }
+#define MILLPOND_RESOLVE(name) resolve(library, MILLPOND_SYMBOL(name), g_api.name);
+  MILLPOND_DRIVER_CALLS(MILLPOND_RESOLVE)
+#undef MILLPOND_RESOLVE
+  resolve(library, "cuStreamGetCaptureInfo_v2", g_api.capture_info);
+  g_api.library = library;
+
+  const CUresult status = g_api.cuInit(0);
+  if (status == CUDA_ERROR_NO_DEVICE) {
+    throw Error{ErrorCode::no_device, "the NVIDIA driver finds no CUDA device", status};
+  }
+  if (status != CUDA_SUCCESS) {
+    throw Error{ErrorCode::no_driver, "the NVIDIA driver does not start: " + name_of(status),
+                status};
+  }
+  watch_for_forks();
+}
+
+}  // namespace
+
+void choose_driver(const std::string& path) {
+  require_original_process();
+  auto& loader = immortal<Loader>();
+  const std::lock_guard lock{loader.mutex};
+  if (loader.loaded && loader.path != path) {
+    fail(ErrorCode::invalid_value, "cannot use {}: {} is already in use", path, loader.path);
+  }
+  loader.path = path;
+}
+
+const Api& load_driver() {
+  require_original_process();
+  auto& loader = immortal<Loader>();
+  const std::lock_guard lock{loader.mutex};
+  if (!loader.loaded) open(loader.path);
+  loader.loaded = true;
+  return g_api;
+}
+
+void fail_driver_call(CUresult status, const char* call) {
+  throw Error{ErrorCode::driver, text("{} failed: {}", call, name_of(status)), status};
+}
+
+}  // namespace millpond::detail

@@ -1,0 +1,101 @@
+// The driver's entry points, loaded at run time.
+#pragma once
+
+#include <cuda.h>
+
+#include <string>
+
+#include "base/private_api.hpp"
+
+// cuda.h renames many of these to their current version, and the symbol looked up follows it.
+#define MILLPOND_DRIVER_CALLS(X)       \
+  X(cuCtxEnablePeerAccess)             \
+  X(cuCtxGetCurrent)                   \
+  X(cuCtxGetDevice)                    \
+  X(cuCtxGetId)                        \
+  X(cuCtxPopCurrent)                   \
+  X(cuCtxPushCurrent)                  \
+  X(cuDeviceCanAccessPeer)             \
+  X(cuDeviceGetAttribute)              \
+  X(cuDeviceGetCount)                  \
+  X(cuDeviceGetName)                   \
+  X(cuDevicePrimaryCtxRelease)         \
+  X(cuDevicePrimaryCtxRetain)          \
+  X(cuDeviceTotalMem)                  \
+  X(cuDriverGetVersion)                \
+  X(cuEventCreate)                     \
+  X(cuEventDestroy)                    \
+  X(cuEventQuery)                      \
+  X(cuEventRecord)                     \
+  X(cuGetErrorName)                    \
+  X(cuGraphRetainUserObject)           \
+  X(cuInit)                            \
+  X(cuLaunchKernel)                    \
+  X(cuMemAddressFree)                  \
+  X(cuMemAddressReserve)               \
+  X(cuMemAlloc)                        \
+  X(cuMemAllocFromPoolAsync)           \
+  X(cuMemCreate)                       \
+  X(cuMemFree)                         \
+  X(cuMemFreeAsync)                    \
+  X(cuMemFreeHost)                     \
+  X(cuMemGetAllocationGranularity)     \
+  X(cuMemGetInfo)                      \
+  X(cuMemHostAlloc)                    \
+  X(cuMemMap)                          \
+  X(cuMemPoolCreate)                   \
+  X(cuMemPoolDestroy)                  \
+  X(cuMemPoolSetAccess)                \
+  X(cuMemPoolTrimTo)                   \
+  X(cuMemRelease)                      \
+  X(cuMemSetAccess)                    \
+  X(cuMemUnmap)                        \
+  X(cuMemsetD32Async)                  \
+  X(cuMemsetD8Async)                   \
+  X(cuModuleGetFunction)               \
+  X(cuModuleLoadData)                  \
+  X(cuModuleUnload)                    \
+  X(cuStreamCreate)                    \
+  X(cuStreamDestroy)                   \
+  X(cuStreamGetCtx)                    \
+  X(cuStreamGetId)                     \
+  X(cuStreamIsCapturing)               \
+  X(cuStreamSynchronize)               \
+  X(cuThreadExchangeStreamCaptureMode) \
+  X(cuUserObjectCreate)                \
+  X(cuUserObjectRelease)
+
+#define MILLPOND_DECLARE_CALL(name) decltype(&::name) name = nullptr;  // NOLINT(*-parentheses)
+#define MILLPOND_SYMBOL_TEXT(symbol) #symbol
+#define MILLPOND_SYMBOL(name) MILLPOND_SYMBOL_TEXT(name)
+
+namespace millpond::detail {
+
+struct Api {
+  MILLPOND_DRIVER_CALLS(MILLPOND_DECLARE_CALL)
+
+  /// cuStreamGetCaptureInfo_v2, which every supported driver has and newer headers have dropped.
+  CUresult (*capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,
+                           const CUgraphNode**, std::size_t*) = nullptr;
+  void* library = nullptr;
+};
+
+/// Names the library to use in place of libcuda.so.1. It must come before the first use.
+MILLPOND_PRIVATE void choose_driver(const std::string& path);
+
+/// Opens and initialises the driver, once. Throws if there is none, and tries again next time.
+MILLPOND_PRIVATE const Api& load_driver();
+
+extern Api g_api;
+
+/// For code that holds a context, and so knows that the driver is loaded.
+inline const Api& api() noexcept { return g_api; }
+
+[[noreturn]] MILLPOND_PRIVATE void fail_driver_call(CUresult status, const char* call);
+
+inline void check(CUresult status, const char* call) {
+  if (status != CUDA_SUCCESS) [[unlikely]]
+    fail_driver_call(status, call);
+}
+
+}  // namespace millpond::detail

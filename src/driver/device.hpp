@@ -1,0 +1,48 @@
+// What a device is and what it supports.
+#pragma once
+
+#include <string>
+
+#include "base/bits.hpp"
+#include "driver/api.hpp"
+
+namespace millpond::detail {
+
+struct DeviceInfo {
+  std::string name;
+  Bytes memory = 0;
+  int major = 0;
+  int minor = 0;
+  bool vmm = false;
+  bool mempool = false;
+  bool rdma = false;        ///< Claims that VMM memory can serve GPUDirect RDMA.
+  bool exportable = false;  ///< Claims that VMM memory can be exported as a file descriptor.
+  Bytes granule = 0;        ///< The smallest VMM page, or 0.
+};
+
+/// Throws no_device unless the ordinal exists.
+void require_device(int device);
+
+// Neither makes a context.
+MILLPOND_PRIVATE DeviceInfo describe_device(int device);
+MILLPOND_PRIVATE bool can_access_peer(int accessor, int owner);
+
+constexpr CUmemLocation location_of(int device) {
+  CUmemLocation location{};
+  location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  location.id = device;
+  return location;
+}
+
+constexpr CUmemAccessDesc read_write_for(int device) {
+  return {location_of(device), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+}
+
+constexpr CUmemAllocationProp plain_memory_of(int device) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = location_of(device);
+  return properties;
+}
+
+}  // namespace millpond::detail

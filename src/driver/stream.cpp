@@ -1,0 +1,39 @@
+// Owners of streams and events.
+#include "driver/stream.hpp"
+
+#include "driver/capture.hpp"
+
+namespace millpond::detail {
+
+void DestroyInContext::operator()(CUstream stream) const noexcept {
+  if (context->gone()) return;
+  const RelaxedCaptureMode relaxed;
+  api().cuStreamDestroy(stream);
+}
+
+void DestroyInContext::operator()(CUevent event) const noexcept {
+  if (!context->gone()) api().cuEventDestroy(event);
+}
+
+OwnedStream make_stream(const ContextPtr& context, CUstream_flags flags) {
+  const RelaxedCaptureMode relaxed;
+  const ContextScope scope{context->handle()};
+  CUstream stream = nullptr;
+  check(api().cuStreamCreate(&stream, flags), "cuStreamCreate");
+  return OwnedStream{stream, {context}};
+}
+
+Event make_event(const ContextPtr& context) {
+  const ContextScope scope{context->handle()};
+  CUevent event = nullptr;
+  check(api().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+  return Event{event, {context}};
+}
+
+CUcontext context_of(CUstream stream) {
+  CUcontext context = nullptr;
+  check(api().cuStreamGetCtx(stream, &context), "cuStreamGetCtx");
+  return context;
+}
+
+}  // namespace millpond::detail

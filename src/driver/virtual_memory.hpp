@@ -1,0 +1,69 @@
+// Owners of the three things in virtual memory management: addresses, memory and mappings.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "base/bits.hpp"
+#include "driver/api.hpp"
+
+namespace millpond::detail {
+
+class Reservation {
+ public:
+  /// Null if the driver has no such range to give.
+  static std::unique_ptr<Reservation> make(Bytes size);
+
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+  ~Reservation();
+
+  [[nodiscard]] Address begin() const noexcept { return begin_; }
+
+ private:
+  Reservation() = default;
+
+  CUdeviceptr begin_ = 0;
+  Bytes size_ = 0;
+};
+
+class PhysicalMemory {
+ public:
+  PhysicalMemory(Bytes size, const CUmemAllocationProp& properties);
+  PhysicalMemory(const PhysicalMemory&) = delete;
+  PhysicalMemory& operator=(const PhysicalMemory&) = delete;
+  ~PhysicalMemory() { release(); }
+
+  /// False if the driver refused; the memory is then still ours.
+  bool release() noexcept;
+
+  [[nodiscard]] CUmemGenericAllocationHandle handle() const noexcept { return handle_; }
+  [[nodiscard]] Bytes size() const noexcept { return size_; }
+
+ private:
+  CUmemGenericAllocationHandle handle_ = 0;
+  Bytes size_;
+};
+
+/// Several mappings may share one memory, which lasts as long as any of them.
+class Mapping {
+ public:
+  Mapping(Address begin, std::shared_ptr<PhysicalMemory> memory);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() { unmap(); }
+
+  void set_access(std::span<const CUmemAccessDesc> access) const;
+
+  /// Does not wait for kernels. False if the driver refused; the mapping then stands.
+  bool unmap() noexcept;
+
+  [[nodiscard]] const std::shared_ptr<PhysicalMemory>& memory() const noexcept { return memory_; }
+  [[nodiscard]] Bytes size() const noexcept { return memory_->size(); }
+
+ private:
+  CUdeviceptr begin_;
+  std::shared_ptr<PhysicalMemory> memory_;
+};
+
+}  // namespace millpond::detail
