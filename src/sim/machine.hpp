@@ -1,0 +1,144 @@
+// The whole simulated machine, under one lock, and the way into it.
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "sim/control.hpp"
+#include "sim/handles.hpp"
+#include "sim/memory.hpp"
+#include "sim/scheduler.hpp"
+
+namespace millpond::sim {
+
+struct Stream;
+using StreamPtr = std::shared_ptr<Stream>;
+
+/// A device's primary context. Its address is its handle, and stays the same through a reset.
+struct Context {
+  int device = 0;
+  int retains = 0;
+  std::uint64_t id = 0;  ///< 0 while inactive.
+  AccessMask access;     ///< Of what cuMemAlloc gives.
+  StreamPtr legacy;
+  std::map<std::uint64_t, StreamPtr> per_thread;
+  std::set<std::uint64_t> blocking;  ///< The ids of the streams that order with the legacy one.
+};
+
+struct Graph {
+  std::vector<Work> work;                      ///< In the order of capture, which is a valid one.
+  std::vector<std::shared_ptr<void>> objects;  ///< Its user objects.
+};
+
+struct Capture {
+  std::uint64_t id = 0;
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  std::thread::id thread;
+  CUgraph graph = nullptr;
+  bool invalidated = false;
+  bool ended = false;
+  std::vector<Stream*> streams;  ///< The first began it.
+};
+
+struct Stream {
+  Context* context = nullptr;
+  std::uint64_t id = 0;
+  std::shared_ptr<Capture> capture;
+};
+
+struct Event {
+  Context* context = nullptr;
+  Clock clock;
+  std::shared_ptr<Capture> capture;  ///< The one that it was last recorded in.
+};
+
+struct MemoryPool {
+  int device = 0;
+  AccessMask access;
+};
+
+struct Machine {
+  std::mutex mutex;
+  std::atomic<bool> hooked{false};
+  std::shared_ptr<const Hook> hook;
+  Setup setup;
+  std::vector<std::string> violations;
+  bool initialised = false;
+  Tick now = 0;
+  std::uint64_t last_id = 0;
+
+  Memory memory;
+  Scheduler scheduler;
+  std::array<Context, kMostDevices> contexts;
+  std::vector<std::shared_ptr<Capture>> captures;
+  std::set<void*> host_memory;
+  Handles<CUstream, Stream> streams{"stream"};
+  Handles<CUevent, Event> events{"event"};
+  Handles<CUgraph, Graph> graphs{"graph"};
+  Handles<CUgraphExec, Graph> executables{"executable graph"};
+  Handles<CUuserObject, void> user_objects{"user object"};
+  Handles<CUmemoryPool, MemoryPool> memory_pools{"memory pool"};
+  Handles<CUmemGenericAllocationHandle, Physical> physicals{"memory handle"};
+
+  // machine.cpp
+  Context& device(int ordinal);
+  Context& context(CUcontext handle);
+  Context& current();
+  StreamPtr make_stream(Context& context, bool blocking);
+  void close_stream(Stream& stream);
+  Stream& stream(CUstream handle);
+  /// Enqueues it, or adds it to the stream's capture.
+  void submit(Stream& stream, Work work);
+  /// Applies the legacy stream's implicit order to the stream's next operation.
+  void order_implicitly(const Stream& stream);
+  /// Lets go of the lock while it waits.
+  void wait(const Clock& clock);
+
+  // capture.cpp
+  [[nodiscard]] Capture* blocking_capture(const Context& context) const;
+  /// For calls that the thread's capture mode may forbid.
+  void check_unsafe_call();
+  /// For calls that conflict with a capture on the stream in every mode.
+  void check_not_capturing(const Stream& stream) const;
+};
+
+struct ThreadState {
+  std::array<Context*, 16> contexts{};
+  std::size_t depth = 0;
+  std::uint64_t number = 0;
+  CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+};
+
+Machine& machine();
+ThreadState& this_thread();
+CUresult run_hook(const char* call);
+
+enum class Fallible : bool { no, yes };
+
+/// Every entry point is one of these.
+template <typename Body>
+CUresult enter(const char* call, Body body, Fallible fallible = Fallible::yes) {
+  Machine& m = machine();
+  const CUresult injected = m.hooked ? run_hook(call) : CUDA_SUCCESS;
+  if (injected != CUDA_SUCCESS && fallible == Fallible::yes) return injected;
+  const std::lock_guard lock{m.mutex};
+  try {
+    require(m.initialised, CUDA_ERROR_NOT_INITIALIZED);
+    m.scheduler.run(++m.now);
+    body(m);
+    return CUDA_SUCCESS;
+  } catch (const Refusal& refusal) {
+    return refusal.status;
+  }
+}
+
+}  // namespace millpond::sim

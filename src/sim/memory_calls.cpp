@@ -1,0 +1,185 @@
+// Entry points that allocate, map and free.
+#include <cstdlib>
+
+#include "sim/machine.hpp"
+
+using namespace millpond::sim;
+
+namespace {
+
+unsigned access_bits(Machine& m, int owner, const CUmemAccessDesc* access, std::size_t count) {
+  unsigned bits = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const int device = m.device(access[i].location.id).device;
+    require(device == owner || m.setup.peer_access, CUDA_ERROR_INVALID_DEVICE);
+    require(access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE, CUDA_ERROR_NOT_SUPPORTED);
+    bits |= 1U << device;
+  }
+  return bits;
+}
+
+CUdeviceptr allocate(Machine& m, int device, std::size_t size, Source source, AccessMask access) {
+  require(size != 0);
+  m.check_unsafe_call();
+  return m.memory.allocate(
+      {m.memory.create(device, size, m.setup.memory), source, std::move(access), m.now, {}});
+}
+
+/// What cuMemFree and cuMemFreeHost do first. It breaks no capture that the mode allows.
+void wait_for_device(Machine& m) {
+  m.check_unsafe_call();
+  m.wait(m.scheduler.clock_of_device(m.current().device));
+}
+
+}  // namespace
+
+extern "C" {
+
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  return enter(__func__, [&](Machine& m) {
+    *total = m.setup.memory;
+    *free = *total - std::min(*total, m.memory.used(m.current().device));
+  });
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
+  return enter(__func__, [&](Machine& m) {
+    *address = allocate(m, m.current().device, size, Source::context, m.current().access);
+  });
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  return enter(__func__, [&](Machine& m) {
+    if (!m.memory.is_allocation(address)) report("freed an address that is no allocation");
+    wait_for_device(m);
+    m.memory.free(address);
+  });
+}
+
+CUresult cuMemHostAlloc(void** pointer, size_t size, unsigned /*flags*/) {
+  return enter(__func__, [&](Machine& m) {
+    m.current();
+    m.check_unsafe_call();
+    *pointer = std::calloc(1, size);  // NOLINT(*-no-malloc)
+    require(*pointer != nullptr, CUDA_ERROR_OUT_OF_MEMORY);
+    m.host_memory.insert(*pointer);
+  });
+}
+
+CUresult cuMemFreeHost(void* pointer) {
+  return enter(__func__, [&](Machine& m) {
+    wait_for_device(m);
+    require(m.host_memory.erase(pointer) != 0);
+    std::free(pointer);  // NOLINT(*-no-malloc)
+  });
+}
+
+CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUmemAllocationProp* /*prop*/,
+                                       CUmemAllocationGranularity_flags /*option*/) {
+  return enter(__func__, [&](Machine&) { *granularity = kGranule; });
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr* address, size_t size, size_t alignment,
+                             CUdeviceptr /*hint*/, unsigned long long /*flags*/) {
+  return enter(__func__, [&](Machine& m) {
+    require(m.setup.vmm && alignment <= kGranule, CUDA_ERROR_NOT_SUPPORTED);
+    require(size != 0 && size % kGranule == 0);
+    require(size <= m.setup.largest_reservation, CUDA_ERROR_OUT_OF_MEMORY);
+    *address = m.memory.reserve(size);
+  });
+}
+
+CUresult cuMemAddressFree(CUdeviceptr address, size_t size) {
+  const auto free = [&](Machine& m) { m.memory.free_reservation(address, size); };
+  return enter(__func__, free, Fallible::no);
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
+                     const CUmemAllocationProp* properties, unsigned long long /*flags*/) {
+  return enter(__func__, [&](Machine& m) {
+    require(m.setup.vmm, CUDA_ERROR_NOT_SUPPORTED);
+    require(size != 0 && size % kGranule == 0);
+    auto physical = m.memory.create(m.device(properties->location.id).device, size, m.setup.memory);
+    physical->has_optional_flags = properties->allocFlags.gpuDirectRDMACapable != 0 ||
+                                   properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE;
+    *handle = m.physicals.add(std::move(physical));
+  });
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
+  return enter(__func__, [&](Machine& m) { m.physicals.remove(handle); });
+}
+
+CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
+                  CUmemGenericAllocationHandle handle, unsigned long long /*flags*/) {
+  return enter(__func__, [&](Machine& m) {
+    const auto& physical = m.physicals[handle];
+    require(offset == 0 && size == physical->size, CUDA_ERROR_NOT_SUPPORTED);
+    m.memory.map(address, {physical, Source::vmm, std::make_shared<unsigned>(0), m.now, {}});
+  });
+}
+
+CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc* access,
+                        size_t count) {
+  return enter(__func__, [&](Machine& m) {
+    for (const auto& [begin, mapping] : m.memory.whole_mappings(address, size)) {
+      const Physical& physical = *mapping->physical;
+      require(!physical.has_optional_flags || !m.setup.flags_break_set_access, CUDA_ERROR_UNKNOWN);
+      *mapping->access |= access_bits(m, physical.device, access, count);
+    }
+  });
+}
+
+CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
+  return enter(__func__, [&](Machine& m) {
+    for (const auto& [begin, mapping] : m.memory.whole_mappings(address, size)) {
+      m.memory.unmap(begin);
+    }
+  });
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  return enter(__func__, [&](Machine& m) {
+    require(m.setup.mempool, CUDA_ERROR_NOT_SUPPORTED);
+    const int device = m.device(properties->location.id).device;
+    *pool = m.memory_pools.add(
+        std::make_shared<MemoryPool>(MemoryPool{device, std::make_shared<unsigned>(1U << device)}));
+  });
+}
+
+CUresult cuMemPoolDestroy(CUmemoryPool pool) {
+  return enter(__func__, [&](Machine& m) { m.memory_pools.remove(pool); }, Fallible::no);
+}
+
+CUresult cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccessDesc* access, size_t count) {
+  return enter(__func__, [&](Machine& m) {
+    const MemoryPool& pool = *m.memory_pools[handle];
+    *pool.access |= access_bits(m, pool.device, access, count);
+  });
+}
+
+// A simulated pool caches nothing, and its calls take effect at once: sooner than a real one's may,
+// so freeing memory that is in use is always seen.
+
+CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t /*keep*/) {
+  return enter(__func__, [&](Machine& m) { static_cast<void>(m.memory_pools[pool]); });
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool handle,
+                                 CUstream stream) {
+  return enter(__func__, [&](Machine& m) {
+    require(!m.stream(stream).capture, CUDA_ERROR_NOT_SUPPORTED);
+    const MemoryPool& pool = *m.memory_pools[handle];
+    *address = allocate(m, pool.device, size, Source::mempool, pool.access);
+  });
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  return enter(__func__, [&](Machine& m) {
+    require(!m.stream(stream).capture, CUDA_ERROR_NOT_SUPPORTED);
+    m.check_unsafe_call();
+    m.memory.free(address);
+  });
+}
+
+}  // extern "C"

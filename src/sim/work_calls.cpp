@@ -1,0 +1,122 @@
+// Entry points that enqueue work: fills, copies, and the two kernels that millpond itself has.
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <string_view>
+
+#include "sim/machine.hpp"
+
+using namespace millpond::sim;
+
+namespace {
+
+CUresult write(const char* call, CUstream stream, CUdeviceptr to, std::size_t size,
+               const Value& value) {
+  const auto run = [=](const Actor& actor) { machine().memory.write(to, size, value, actor); };
+  return enter(call, [&](Machine& m) { m.submit(m.stream(stream), {run, {}}); });
+}
+
+template <typename T>
+T argument(void** arguments, int index) {
+  T value;
+  std::memcpy(static_cast<void*>(&value), arguments[index], sizeof(value));
+  return value;
+}
+
+/// check_pattern(address, size, word, mismatch): stores the word in *mismatch, in pinned host
+/// memory, if any byte differs from its repetition.
+Work check_pattern(void** arguments) {
+  const auto address = argument<CUdeviceptr>(arguments, 0);
+  const auto size = argument<std::uint64_t>(arguments, 1);
+  const Value expected{argument<std::uint32_t>(arguments, 2), nullptr, address};
+  auto* mismatch = argument<std::atomic<std::uint32_t>*>(arguments, 3);
+  const auto compare = [=](std::uint64_t begin, std::uint64_t end, const Value& found) {
+    // Two repeated words are the same everywhere if they are the same once.
+    if (!found.bytes) end = std::min(end, begin + 4);
+    while (begin < end && found.at(begin) == expected.at(begin)) ++begin;
+    if (begin < end) *mismatch = expected.word;
+  };
+  return {[=](const Actor& actor) { machine().memory.read(address, size, compare, actor); }, {}};
+}
+
+/// wait_at_gate(flag): runs until *flag, in pinned host memory, is not zero.
+Work wait_at_gate(void** arguments) {
+  const auto* flag = argument<const std::atomic<std::uint32_t>*>(arguments, 0);
+  return {{}, [flag] { return *flag != 0; }};
+}
+
+struct Kernel {
+  std::string_view name;
+  Work (*make_work)(void** arguments);
+};
+
+std::array g_kernels{Kernel{"check_pattern", check_pattern}, Kernel{"wait_at_gate", wait_at_gate}};
+
+}  // namespace
+
+extern "C" {
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t count, CUstream stream) {
+  return write(__func__, stream, to, count, {byte * 0x01010101U, nullptr, to});
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned word, size_t count, CUstream stream) {
+  if (to % 4 != 0) return CUDA_ERROR_INVALID_VALUE;
+  return write(__func__, stream, to, count * 4, {word, nullptr, to});
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
+  const auto* first = static_cast<const std::uint8_t*>(from);
+  const auto bytes = std::make_shared<const std::vector<std::uint8_t>>(first, first + size);
+  return write(__func__, stream, to, size, {0, bytes, to});
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream) {
+  const auto copy = [=](std::uint64_t begin, std::uint64_t end, const Value& value) {
+    for (; begin < end; ++begin) static_cast<std::uint8_t*>(to)[begin - from] = value.at(begin);
+  };
+  const auto run = [=](const Actor& actor) { machine().memory.read(from, size, copy, actor); };
+  return enter(__func__, [&](Machine& m) { m.submit(m.stream(stream), {run, {}}); });
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  const auto run = [=](const Actor& actor) {
+    std::vector<std::tuple<std::uint64_t, std::uint64_t, Value>> parts;
+    const auto keep = [&](std::uint64_t begin, std::uint64_t end, const Value& value) {
+      parts.emplace_back(begin + to - from, end - begin, value.shifted(to - from));
+    };
+    machine().memory.read(from, size, keep, actor);
+    for (const auto& [at, length, value] : parts) machine().memory.write(at, length, value, actor);
+  };
+  return enter(__func__, [&](Machine& m) { m.submit(m.stream(stream), {run, {}}); });
+}
+
+// A module is never read: its kernels are known by name.
+
+CUresult cuModuleLoadData(CUmodule* module, const void* /*image*/) {
+  return enter(__func__, [&](Machine& m) { *module = reinterpret_cast<CUmodule>(&m.current()); });
+}
+
+CUresult cuModuleUnload(CUmodule /*module*/) {
+  return enter(__func__, [](Machine& m) { m.current(); });
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
+  return enter(__func__, [&](Machine&) {
+    auto* const kernel = std::find_if(g_kernels.data(), g_kernels.data() + g_kernels.size(),
+                                      [&](const Kernel& known) { return known.name == name; });
+    require(kernel != g_kernels.data() + g_kernels.size(), CUDA_ERROR_NOT_FOUND);
+    *function = reinterpret_cast<CUfunction>(kernel);
+  });
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned /*grid_x*/, unsigned /*grid_y*/,
+                        unsigned /*grid_z*/, unsigned /*block_x*/, unsigned /*block_y*/,
+                        unsigned /*block_z*/, unsigned /*shared_bytes*/, CUstream stream,
+                        void** arguments, void** /*extra*/) {
+  return enter(__func__, [&](Machine& m) {
+    m.submit(m.stream(stream), reinterpret_cast<Kernel*>(function)->make_work(arguments));
+  });
+}
+
+}  // extern "C"
