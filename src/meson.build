@@ -1,0 +1,85 @@
+private_includes = include_directories('.', '../include')
+
+internals = declare_dependency(
+  include_directories: private_includes,
+  compile_args: ['-DFMT_HEADER_ONLY', '-DSPDLOG_FMT_EXTERNAL'],
+  dependencies: [cuda_headers, fmt_headers, threads, dl],
+)
+
+# The tests link these objects directly, to reach what the shared library hides.
+core = static_library(
+  'millpond_core',
+  'backing/backing.cpp',
+  'backing/direct.cpp',
+  'backing/mempool.cpp',
+  'backing/page_plan.cpp',
+  'backing/segments.cpp',
+  'backing/vmm.cpp',
+  'base/error.cpp',
+  'base/messages.cpp',
+  'base/process.cpp',
+  'base/text.cpp',
+  'base/units.cpp',
+  'driver/api.cpp',
+  'driver/barrier.cpp',
+  'driver/capture.cpp',
+  'driver/context.cpp',
+  'driver/device.cpp',
+  'driver/stream.cpp',
+  'driver/virtual_memory.cpp',
+  'placement/buddy.cpp',
+  'placement/extents.cpp',
+  'placement/heap.cpp',
+  'placement/range_set.cpp',
+  'placement/slabs.cpp',
+  'placement/window.cpp',
+  'pool/allocate.cpp',
+  'pool/attachment.cpp',
+  'pool/cache_directory.cpp',
+  'pool/caller.cpp',
+  'pool/deallocate.cpp',
+  'pool/growth.cpp',
+  'pool/miss.cpp',
+  'pool/options.cpp',
+  'pool/pin.cpp',
+  'pool/pool.cpp',
+  'pool/pool_core.cpp',
+  'pool/pools.cpp',
+  'pool/store.cpp',
+  'pool/stream.cpp',
+  'pool/stream_cache.cpp',
+  'pool/timeline.cpp',
+  'pool/timelines.cpp',
+  'pool/wait.cpp',
+  'stats/ledger.cpp',
+  'stats/stats.cpp',
+  dependencies: [internals, spdlog_headers],
+  cpp_args: '-fno-semantic-interposition',
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
+
+exports = configure_file(
+  input: 'exports.map.in',
+  output: 'exports.map',
+  configuration: {'VERSION': meson.project_version()},
+)
+
+library = shared_library(
+  'millpond',
+  link_whole: core,
+  dependencies: [threads, dl],
+  link_args: [
+    '-Wl,--version-script=' + meson.current_build_dir() / 'exports.map',
+    # Graphs and the fork handler keep pointers to our code, so dlclose must not unmap it.
+    '-Wl,-z,nodelete',
+  ],
+  link_depends: exports,
+  version: meson.project_version(),
+)
+
+millpond_dep = declare_dependency(include_directories: '../include', link_with: library)
+meson.override_dependency('millpond', millpond_dep)
+
+subdir('sim')
+subdir('cli')

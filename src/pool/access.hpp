@@ -1,0 +1,57 @@
+// The library's way into the private parts of the public classes.
+#pragma once
+
+#include "driver/context.hpp"
+#include "millpond/pool.hpp"
+#include "placement/heap.hpp"
+
+namespace millpond::detail {
+
+/// A block as its user names it: with a Block, which needs no search, or by address alone.
+struct BlockRef {
+  Address address = 0;
+  Index cache = kNone;
+  Index record = kNone;
+  std::uint32_t serial = 0;
+
+  [[nodiscard]] bool by_address() const noexcept { return cache == kNone; }
+};
+
+struct Access {
+  static void describe(Block& block, const Placement& placement, Bytes size, Index cache,
+                       std::uint32_t serial) noexcept {
+    block.address_ = placement.address;
+    block.size_ = size;
+    block.wasted_ = placement.taken - size;
+    block.pool_offset_ = placement.address - placement.base;
+    block.offset_ = static_cast<std::uint32_t>(placement.offset);
+    block.cache_ = cache;
+    block.record_ = placement.record;
+    block.serial_ = serial;
+  }
+
+  static Block null_block(Alignment alignment) noexcept {
+    Block block;
+    if (alignment.bytes() > kGrain) block.alignment_ = alignment;
+    return block;
+  }
+
+  static BlockRef ref(const Block& block) noexcept {
+    return {block.address_, block.cache_, block.record_, block.serial_};
+  }
+  static BlockRef ref(void* pointer) noexcept { return {reinterpret_cast<Address>(pointer)}; }
+
+  static const ContextPtr& inside(const Context& context) noexcept { return context.context_; }
+  static const Attachment& inside(const Stream& stream) noexcept { return *stream.attachment_; }
+  static const PoolHandle& inside(const Pool& pool) noexcept { return *pool.handle_; }
+  static const Settings* inside(const Options& options) noexcept { return options.settings_.get(); }
+
+  static Context wrap(ContextPtr context) noexcept { return Context{std::move(context)}; }
+  static Options wrap(std::shared_ptr<const Settings> settings) noexcept {
+    Options options;
+    options.settings_ = std::move(settings);
+    return options;
+  }
+};
+
+}  // namespace millpond::detail

@@ -1,0 +1,57 @@
+// Attaching and detaching streams.
+#include "pool/attachment.hpp"
+
+#include "base/process.hpp"
+#include "base/text.hpp"
+#include "pool/timelines.hpp"
+
+namespace millpond::detail {
+
+void require_alive(const DriverContext& context) {
+  require_original_process();
+  if (context.gone()) {
+    fail(ErrorCode::invalid_value,
+         "this context on device {} was reset or destroyed; make a new Context and new Streams",
+         context.device());
+  }
+}
+
+Attachment::Attachment(ContextPtr context) : context_{std::move(context)} {
+  require_alive(*context_);
+  owned_ = make_stream(context_, CU_STREAM_NON_BLOCKING);
+  handle_ = owned_.get();
+  attach();
+}
+
+Attachment::Attachment(ContextPtr context, CUstream handle)
+    : context_{std::move(context)}, handle_{handle} {
+  require_alive(*context_);
+  if (handle == CU_STREAM_PER_THREAD) {
+    fail(ErrorCode::invalid_value,
+         "the per-thread default stream is another stream on each thread and cannot be attached; "
+         "pass it as a BareStream");
+  }
+  if (is_legacy()) {
+    timeline_ = legacy_timeline(context_->handle());
+    key_ = timeline_->key();
+    return;
+  }
+  if (context_of(handle) != context_->handle()) {
+    fail(ErrorCode::invalid_value, "the stream to attach belongs to another context");
+  }
+  attach();
+}
+
+void Attachment::attach() {
+  timeline_ = is_capturing(handle_) ? anonymous_timeline(context_)
+                                    : stream_timeline(stream_id(handle_), handle_);
+  key_ = timeline_->key();
+  timeline_->attach(handle_);
+}
+
+Attachment::~Attachment() {
+  if (is_legacy() || in_forked_child()) return;
+  timeline_->detach(owned_ != nullptr);
+}
+
+}  // namespace millpond::detail

@@ -1,0 +1,44 @@
+// What a public Stream is: a promise that a handle is alive.
+#pragma once
+
+#include "driver/capture.hpp"
+#include "pool/timeline.hpp"
+
+namespace millpond::detail {
+
+class Attachment {
+ public:
+  /// Creates a stream.
+  explicit Attachment(ContextPtr context);
+  /// Borrows one.
+  Attachment(ContextPtr context, CUstream handle);
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  ~Attachment();
+
+  [[nodiscard]] CUstream handle() const noexcept { return handle_; }
+  [[nodiscard]] StreamKey key() const noexcept { return key_; }
+  [[nodiscard]] const ContextPtr& context() const noexcept { return context_; }
+  [[nodiscard]] const TimelinePtr& timeline() const noexcept { return timeline_; }
+  [[nodiscard]] bool is_legacy() const noexcept { return handle_ == CU_STREAM_LEGACY; }
+
+  /// An allocation's one driver call. The legacy stream never captures, but its handle goes on
+  /// working after a device reset, when this attachment no longer fences it.
+  [[nodiscard]] bool is_ordinary() const {
+    return is_legacy() ? !context_->gone() : !is_capturing(handle_);
+  }
+
+ private:
+  void attach();
+
+  ContextPtr context_;
+  OwnedStream owned_;
+  CUstream handle_ = nullptr;
+  StreamKey key_ = 0;
+  TimelinePtr timeline_;
+};
+
+/// Throws if the context was reset or destroyed.
+void require_alive(const DriverContext& context);
+
+}  // namespace millpond::detail

@@ -1,0 +1,98 @@
+// Frees beyond the fast path: bare, across streams, by pointer alone, and wrong.
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "pool/pool_core.hpp"
+
+namespace millpond::detail {
+
+void PoolCore::deallocate(const BlockRef& block, CUstream handle) {
+  if (block.address == 0 || in_forked_child()) return;
+  const Caller caller{handle, context_handle_};
+  StreamCache* home = likely_home(block, caller.key());
+  TimelinePtr to_fence;
+  // Until the fence is recorded the block's stamp is open, so no other stream can take it.
+  if (caller.is_bare_and_capturing() || home == nullptr ||
+      !home->try_free(block, caller.key(), &to_fence)) [[unlikely]] {
+    deallocate_slowly(block, &caller);
+  } else if (to_fence && caller.is_bare()) {
+    to_fence->fence_bare(handle, false);
+  }
+  after_free();
+}
+
+void PoolCore::deallocate(const BlockRef& block) {
+  if (block.address == 0 || in_forked_child()) return;
+  CacheDirectory& caches = store_.caches();
+  StreamCache* home = block.by_address() ? caches.home_of(block) : caches.at(block.cache);
+  if (home == nullptr || !home->try_free(block, kOwnStream)) deallocate_slowly(block, nullptr);
+  after_free();
+}
+
+void PoolCore::deallocate_slowly(const BlockRef& block, const Attachment& stream) {
+  const Caller caller{stream};
+  deallocate_slowly(block, &caller);
+}
+
+void PoolCore::deallocate_slowly(const BlockRef& block, const Caller* caller) {
+  StreamCache* home = store_.caches().home_of(block);
+  if (home == nullptr) return reject(block, "free");
+  if (caller != nullptr && caller->is_bare_and_capturing()) {
+    const CacheKey key{caller->key(), scope_of(capture_of(caller->handle()))};
+    if (home->try_free_in_capture(block, key)) return;
+  }
+
+  const TimelinePtr user = caller != nullptr ? caller->timeline() : nullptr;
+  std::vector<Ticket> tickets;
+  bool freed = false;
+  {
+    const Locked locked{*this};
+    if (auto pending = home->make_pending(block, user)) {
+      tickets = pending->tickets;
+      store_.add_pending(std::move(*pending));
+      freed = true;
+    }
+  }
+  if (!freed) return reject(block, "free");  // Another thread freed it first.
+
+  // Recorded now rather than lazily, so that reuse waits for the free and no later work.
+  if (caller != nullptr && caller->is_bare()) user->fence_bare(caller->handle(), true);
+  for (const Ticket& ticket : tickets) ticket.timeline->fence_attached(ticket.stamp);
+}
+
+void PoolCore::record_stream(const BlockRef& block, const Attachment& stream) {
+  if (block.address == 0) return;
+  require_alive(*stream.context());
+  StreamCache* home = store_.caches().home_of(block);
+  if (home == nullptr || !home->add_user(block, stream.timeline())) {
+    reject(block, "record a stream for");
+  }
+}
+
+/// Throws, unless the block went with its context: its owner cannot know that.
+void PoolCore::reject(const BlockRef& block, const char* action) {
+  const Locked locked{*this};
+  const StreamCache* named = store_.caches().at(block.cache);
+  if (named != nullptr && named->is_abandoned()) return;
+
+  const Address address = block.address;
+  for (StreamCache* cache : store_.caches().in_use()) {
+    const std::lock_guard lock{*cache};
+    const Records& records = cache->heap().records();
+    for (Index index = 0; block.by_address() && index < records.capacity(); ++index) {
+      const Record& record = records[index];
+      if (record.is_live() && record.address < address && address < record.address + record.size) {
+        fail(ErrorCode::invalid_value, "cannot {} {:#x}: it is {} bytes into the block at {:#x}",
+             action, address, address - record.address, record.address);
+      }
+    }
+  }
+  const std::vector<Range> ranges = store_.backing().ranges();
+  const bool ours = std::any_of(ranges.begin(), ranges.end(), [&](const Range& range) {
+    return range.begin <= address && address < range.end;
+  });
+  fail(ErrorCode::invalid_value, "cannot {} {:#x}: {}", action, address,
+       ours ? "it was already freed" : "it is not from this pool, or was freed and trimmed");
+}
+
+}  // namespace millpond::detail

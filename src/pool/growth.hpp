@@ -1,0 +1,13 @@
+// The policy on a miss: when to create pages and when to move them.
+#pragma once
+
+#include "backing/backing.hpp"
+#include "pool/settings.hpp"
+#include "stats/ledger.hpp"
+
+namespace millpond::detail {
+
+/// `ledger` has just been read; `room` is what the limit and the device allow.
+Terms growth_terms(const Ledger& ledger, const Settings& settings, Bytes request, Bytes room);
+
+}  // namespace millpond::detail

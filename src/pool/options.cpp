@@ -1,0 +1,169 @@
+// Reading and writing the option string.
+#include "millpond/options.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <numeric>
+
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "pool/access.hpp"
+#include "pool/settings.hpp"
+
+namespace millpond {
+namespace detail {
+namespace {
+
+bool read_amount(std::string_view value, Amount& amount) {
+  if (const auto quantity = parse_quantity(value); quantity && quantity->unit == "%") {
+    amount = {0, static_cast<double>(quantity->number)};
+    return quantity->number <= 100;
+  }
+  const auto bytes = parse_size(value);
+  if (bytes) amount = {*bytes};
+  return bytes.has_value();
+}
+
+std::string write_amount(const Amount& amount) {
+  if (amount.percent != 0) return text("{:f}%", amount.percent);
+  return amount.bytes == kUnlimited ? "none" : format_exact_size(amount.bytes);
+}
+
+struct Key {
+  std::string_view name;
+  std::string_view expected;
+  bool (*read)(std::string_view value, Settings&);
+  std::string (*write)(const Settings&);
+};
+
+constexpr auto kKeys = std::to_array<Key>({
+    {"limit", "a size above zero (8GiB), a share of the device (50%) or none",
+     [](std::string_view value, Settings& s) {
+       s.limit = {kUnlimited};
+       return value == "none" ||
+              (read_amount(value, s.limit) && (s.limit.bytes != 0 || s.limit.percent != 0));
+     },
+     [](const Settings& s) { return write_amount(s.limit); }},
+    {"headroom", "a size (512MiB) or a share of the device (5%)",
+     [](std::string_view value, Settings& s) { return read_amount(value, s.headroom); },
+     [](const Settings& s) { return write_amount(s.headroom); }},
+    {"backing", "vmm, mempool or direct",
+     [](std::string_view value, Settings& s) {
+       for (const auto kind : {BackingKind::vmm, BackingKind::mempool, BackingKind::direct}) {
+         if (value == name_of(kind)) s.backing = kind;
+       }
+       return value == name_of(s.backing);
+     },
+     [](const Settings& s) -> std::string { return name_of(s.backing); }},
+    {"cache", "on or off",
+     [](std::string_view value, Settings& s) {
+       s.cache = value == "on" || value == "true" || value == "1";
+       return s.cache || value == "off" || value == "false" || value == "0";
+     },
+     [](const Settings& s) -> std::string { return s.cache ? "on" : "off"; }},
+    {"page_size", "auto, or a power of two from 2MiB to 1GiB",
+     [](std::string_view value, Settings& s) {
+       s.page_size = parse_size(value).value_or(0);
+       return value == "auto" ||
+              (std::has_single_bit(s.page_size) && s.page_size >= 2 * kMiB && s.page_size <= kGiB);
+     },
+     [](const Settings& s) { return s.page_size == 0 ? "auto" : format_exact_size(s.page_size); }},
+    {"max_wait", "a time such as 500ms, 10s or 2min",
+     [](std::string_view value, Settings& s) {
+       const auto duration = parse_duration(value);
+       if (duration) s.max_wait = *duration;
+       return duration.has_value();
+     },
+     [](const Settings& s) { return text("{}ms", s.max_wait.count()); }},
+});
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = row[i];
+      row[i] = std::min({replaced, row[i] + 1, row[i - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+const Key& key_named(std::string_view name) {
+  const auto* nearest = std::min_element(kKeys.begin(), kKeys.end(), [&](auto& a, auto& b) {
+    return edit_distance(name, a.name) < edit_distance(name, b.name);
+  });
+  if (nearest->name != name) {
+    fail(ErrorCode::invalid_value, "unknown option {}; the nearest known one is '{}'", quote(name),
+         nearest->name);
+  }
+  return *nearest;
+}
+
+void apply(std::string_view item, Settings& settings) {
+  const std::size_t equals = item.find('=');
+  if (equals == std::string_view::npos) {
+    fail(ErrorCode::invalid_value, "option {} is not of the form key=value", quote(item));
+  }
+  const Key& key = key_named(lower_case(trimmed(item.substr(0, equals))));
+  const std::string_view value = trimmed(item.substr(equals + 1));
+  if (!key.read(lower_case(value), settings)) {
+    fail(ErrorCode::invalid_value, "option {} is {}, but must be {}", key.name, quote(value),
+         key.expected);
+  }
+}
+
+}  // namespace
+
+Settings Settings::on_device(Bytes memory) const {
+  Settings resolved = *this;
+  resolved.device_memory = memory;
+  for (Amount* amount : {&resolved.limit, &resolved.headroom}) {
+    if (amount->percent == 0) continue;
+    *amount = {static_cast<Bytes>(static_cast<double>(memory) * amount->percent / 100)};
+  }
+  return resolved;
+}
+
+const Settings& settings_of(const Options& options) noexcept {
+  static constexpr Settings kDefaults;
+  const Settings* settings = Access::inside(options);
+  return settings != nullptr ? *settings : kDefaults;
+}
+
+std::string environment_options() {
+  const char* value = std::getenv("MILLPOND_CONF");  // NOLINT(concurrency-mt-unsafe)
+  if (value == nullptr) return {};
+  try {
+    static_cast<void>(Options::parse(value));
+  } catch (const Error& error) {
+    fail(error.code(), "MILLPOND_CONF: {}", error.what());
+  }
+  return value;
+}
+
+}  // namespace detail
+
+Options Options::parse(std::string_view text) {
+  auto settings = std::make_shared<detail::Settings>();
+  while (!text.empty()) {
+    const std::string_view item = text.substr(0, text.find(','));
+    text.remove_prefix(std::min(item.size() + 1, text.size()));
+    if (!detail::trimmed(item).empty()) detail::apply(detail::trimmed(item), *settings);
+  }
+  return detail::Access::wrap(std::move(settings));
+}
+
+std::string to_string(const Options& options) {
+  std::string result;
+  for (const detail::Key& key : detail::kKeys) {
+    result += detail::text("{}{}={}", result.empty() ? "" : ",", key.name,
+                           key.write(detail::settings_of(options)));
+  }
+  return result;
+}
+
+}  // namespace millpond

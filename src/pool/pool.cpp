@@ -1,0 +1,111 @@
+// The public Pool.
+#include "millpond/pool.hpp"
+
+#include <map>
+
+#include "pool/pools.hpp"
+
+namespace millpond {
+namespace {
+
+using detail::Access;
+
+template <typename StreamName>
+[[gnu::always_inline]] inline Block allocate_on(const detail::PoolHandle& pool, std::size_t bytes,
+                                                const StreamName& stream, Alignment alignment) {
+  Block block = Access::null_block(alignment);
+  if (bytes != 0) [[likely]] {
+    pool.core->allocate({bytes, block.alignment().bytes()}, stream, pool.pin, block);
+  }
+  return block;
+}
+
+struct DefaultPools {
+  std::mutex mutex;  // Not held while a pool opens, which may call the log handler.
+  std::map<int, Pool> pools;
+};
+
+}  // namespace
+
+Pool::Pool(std::shared_ptr<const detail::PoolHandle> handle) noexcept
+    : handle_{std::move(handle)} {}
+
+Pool::Pool(const Context& context, const Options& options)
+    : handle_{std::make_shared<detail::PoolHandle>(detail::PoolHandle{
+          detail::open_pool(Access::inside(context), detail::settings_of(options)), nullptr})} {}
+
+Block Pool::allocate(std::size_t bytes, const Stream& stream, Alignment alignment) const {
+  return allocate_on(*handle_, bytes, Access::inside(stream), alignment);
+}
+
+Block Pool::allocate(std::size_t bytes, BareStream stream, Alignment alignment) const {
+  return allocate_on(*handle_, bytes, stream.native_handle(), alignment);
+}
+
+void Pool::deallocate(const Block& block, const Stream& stream) const {
+  handle_->core->deallocate(Access::ref(block), Access::inside(stream));
+}
+
+void Pool::deallocate(const Block& block, BareStream stream) const {
+  handle_->core->deallocate(Access::ref(block), stream.native_handle());
+}
+
+void Pool::deallocate(void* pointer, const Stream& stream) const {
+  handle_->core->deallocate(Access::ref(pointer), Access::inside(stream));
+}
+
+void Pool::deallocate(void* pointer, BareStream stream) const {
+  handle_->core->deallocate(Access::ref(pointer), stream.native_handle());
+}
+
+void Pool::deallocate(const Block& block) const { handle_->core->deallocate(Access::ref(block)); }
+
+void Pool::deallocate(void* pointer) const { handle_->core->deallocate(Access::ref(pointer)); }
+
+void Pool::record_stream(const Block& block, const Stream& stream) const {
+  handle_->core->record_stream(Access::ref(block), Access::inside(stream));
+}
+
+void Pool::record_stream(void* pointer, const Stream& stream) const {
+  handle_->core->record_stream(Access::ref(pointer), Access::inside(stream));
+}
+
+std::size_t Pool::trim(std::size_t keep_bytes) const { return handle_->core->trim(keep_bytes); }
+
+void Pool::set_out_of_memory_handler(OutOfMemoryHandler handler) const {
+  handle_->core->set_handler(std::move(handler));
+}
+
+void Pool::enable_peer_access(const Context& peer) const {
+  handle_->core->enable_peer_access(Access::inside(peer));
+}
+
+Pool Pool::make_private() const {
+  return Pool{std::make_shared<detail::PoolHandle>(
+      detail::PoolHandle{handle_->core, handle_->core->make_pin()})};
+}
+
+void Pool::read(Stats& stats) const { stats = handle_->core->stats(); }
+
+Context Pool::context() const { return Access::wrap(handle_->core->context()); }
+
+Options Pool::options() const {
+  return Access::wrap(std::make_shared<const detail::Settings>(handle_->core->settings()));
+}
+
+const Pool& default_pool(int device) {
+  detail::require_original_process();
+  auto& defaults = detail::immortal<DefaultPools>();
+  {
+    const std::lock_guard lock{defaults.mutex};
+    if (const auto found = defaults.pools.find(device); found != defaults.pools.end()) {
+      return found->second;
+    }
+  }
+  const Options options = Options::parse(detail::environment_options());
+  const Pool opened{Context{device}, options};
+  const std::lock_guard lock{defaults.mutex};
+  return defaults.pools.try_emplace(device, opened).first->second;
+}
+
+}  // namespace millpond

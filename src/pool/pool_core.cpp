@@ -1,0 +1,122 @@
+// A pool's life: opening, trimming, resets and closing.
+#include "pool/pool_core.hpp"
+
+#include "base/text.hpp"
+
+namespace millpond::detail {
+namespace {
+
+// A block may wait for its users, then for its own stream. Beyond that we would chase new frees.
+constexpr int kMostTrimWaits = 4;
+
+std::unique_ptr<Backing> open_backing(BackingKind kind, const ContextPtr& context,
+                                      const DeviceInfo& device) {
+  const RelaxedCaptureMode relaxed;
+  return make_backing(kind, context, device);
+}
+
+}  // namespace
+
+PoolCore::PoolCore(ContextPtr context, const DeviceInfo& device, const Settings& settings)
+    : settings_{settings.on_device(device.memory)},
+      device_{context->device()},
+      context_handle_{context->handle()},
+      store_{open_backing(settings.backing, context, device)},
+      context_{std::move(context)} {
+  settings_.backing = store_.backing().kind();
+}
+
+Bytes PoolCore::trim(Bytes keep) { return trim(keep, deadline()); }
+
+Bytes PoolCore::trim(Bytes keep, Deadline deadline) {
+  Bytes released = 0;
+  for (int waits = 0;; ++waits) {
+    std::vector<Ticket> tickets;
+    {
+      const Locked locked{*this};
+      const Bytes& held = store_.backing().counters().held;
+      if (held <= keep) return released;
+      follow_reset();
+      const Bytes before = held;
+      store_.collect();
+      store_.drain(nullptr);
+      store_.collect();  // Draining may have seen the fences of old aliases pass.
+      store_.release(keep);
+      store_.caches().recycle(nullptr);
+      released += before - held;
+      if (held > keep) tickets = store_.outstanding(true);
+    }
+    if (waits == kMostTrimWaits || !wait_for(std::move(tickets), Until::all, deadline)) {
+      return released;
+    }
+  }
+}
+
+bool PoolCore::close(Deadline deadline) noexcept try {
+  std::shared_ptr<const OutOfMemoryHandler> handler;  // The user's destructors run unlocked.
+  {
+    const Locked locked{*this};
+    handler.swap(handler_);
+    for (StreamCache* cache : store_.caches().in_use()) {
+      for (const BlockRef& block : cache->live_blocks()) {
+        if (auto pending = cache->make_pending(block, nullptr)) {
+          store_.add_pending(std::move(*pending));
+        }
+      }
+    }
+  }
+  trim(0, deadline);
+  return stats().held_bytes == 0;
+} catch (const std::exception&) {
+  return false;
+}
+
+void PoolCore::follow_reset() {
+  if (!context_->gone()) return;
+  store_.read_counters();
+  ContextPtr fresh = DriverContext::retain_primary(device_);
+  if (!store_.backing().move_to(fresh)) store_.forget_everything();
+  context_ = std::move(fresh);
+}
+
+void PoolCore::set_handler(OutOfMemoryHandler handler) {
+  auto shared = handler ? std::make_shared<const OutOfMemoryHandler>(std::move(handler)) : nullptr;
+  const Locked locked{*this};
+  handler_.swap(shared);
+}
+
+void PoolCore::enable_peer_access(const ContextPtr& peer) {
+  require_alive(*peer);
+  if (peer->device() == device_) return;
+  if (!can_access_peer(peer->device(), device_)) {
+    fail(ErrorCode::not_supported, "device {} cannot access the memory of device {}",
+         peer->device(), device_);
+  }
+  const Locked locked{*this};
+  follow_reset();
+  store_.backing().enable_peer_access(peer);
+}
+
+PinPtr PoolCore::make_pin() {
+  const Locked locked{*this};
+  return pins_.make_private();
+}
+
+Stats PoolCore::stats() {
+  const Locked locked{*this};
+  return store_.read_counters();
+}
+
+ContextPtr PoolCore::context() {
+  const Locked locked{*this};
+  follow_reset();
+  return context_;
+}
+
+std::size_t PoolCore::validate() {
+  const Locked locked{*this};
+  store_.validate();
+  return store_.caches().in_use().size();
+}
+
+}  // namespace millpond::detail

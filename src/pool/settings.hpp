@@ -1,0 +1,41 @@
+// The values behind Options.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "backing/backing.hpp"
+#include "base/bits.hpp"
+
+namespace millpond {
+class Options;
+}  // namespace millpond
+
+namespace millpond::detail {
+
+/// Bytes, or a share of the device.
+struct Amount {
+  Bytes bytes = 0;
+  double percent = 0;
+};
+
+struct Settings {
+  Amount limit{kUnlimited};
+  Amount headroom;
+  BackingKind backing = BackingKind::vmm;
+  bool cache = true;
+  Bytes page_size = 0;  ///< 0 follows the size of the pool.
+  std::chrono::milliseconds max_wait = std::chrono::seconds{10};
+
+  Bytes device_memory = 0;  ///< Not an option: on_device fills it in.
+
+  /// The same with every amount in bytes.
+  [[nodiscard]] Settings on_device(Bytes memory) const;
+};
+
+const Settings& settings_of(const Options& options) noexcept;
+
+/// The value of MILLPOND_CONF, or nothing. Throws, naming the variable, if it does not parse.
+MILLPOND_PRIVATE std::string environment_options();
+
+}  // namespace millpond::detail

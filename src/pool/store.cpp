@@ -1,0 +1,194 @@
+// How bytes pass between streams.
+#include "pool/store.hpp"
+
+#include <algorithm>
+
+#include "placement/invariant.hpp"
+
+namespace millpond::detail {
+namespace {
+
+// A stream that has let this many misses go by is not about to reuse what it keeps.
+constexpr std::uint64_t kMissesUntilIdle = 64;
+
+/// Brings the cache's fences up to date, and lists its free extents.
+std::vector<FreeExtent> poll_and_list(std::unique_lock<StreamCache>& lock, Bytes least,
+                                      RunEnds run_ends) {
+  StreamCache& cache = *lock.mutex();
+  if (!cache.heap().extents().has_free()) return {};
+  const Stamp newest = cache.heap().newest();
+  lock.unlock();  // No driver call under a cache's lock: hits must go on.
+  cache.timeline()->poll(newest);
+  lock.lock();
+  return cache.heap().extents().free_extents(least, run_ends);
+}
+
+bool has_passed(const StreamCache& cache, const FreeExtent& extent) {
+  return extent.stamp <= cache.timeline()->passed();
+}
+
+}  // namespace
+
+const Stats& Store::read_counters() {
+  // All locked at once, so that no instant falls in one cache's window and another's next.
+  Ledger::Window window;
+  for (StreamCache* cache : caches_.in_use()) cache->lock();
+  for (StreamCache* cache : caches_.in_use()) {
+    if (cache->usage().allocations != 0) cache->idle_misses = 0;
+    window.add(cache->usage(), cache->heap().extents().owned_bytes(), cache->is_pinned());
+    cache->unlock();
+  }
+  ledger_.close(window, backing_->counters());
+  return ledger_.stats();
+}
+
+void Store::add_pending(PendingBlock block) {
+  pending_bytes_ += block.taken;
+  if (!block.tickets.empty()) ledger_.note_pending(pending_bytes_);
+  route(std::move(block));
+}
+
+void Store::route(PendingBlock block) {
+  if (block.tickets.empty()) {
+    pending_bytes_ -= block.taken;
+    caches_.at(block.cache)->settle(block);
+    return;
+  }
+  const Ticket next = std::move(block.tickets.back());
+  block.tickets.pop_back();
+  pending_.add(next, std::move(block));
+}
+
+void Store::collect() {
+  // A block with several users comes round once for each.
+  for (auto blocks = pending_.take_passed(); !blocks.empty(); blocks = pending_.take_passed()) {
+    for (PendingBlock& block : blocks) route(std::move(block));
+  }
+  for (const Range& range : draining_.take_passed()) shared_.add(range);
+
+  std::vector<Address> due = aliases_.take_passed();
+  due.insert(due.end(), stuck_aliases_.begin(), stuck_aliases_.end());
+  std::erase_if(due, [this](Address source) { return backing_->drop_alias(source); });
+  stuck_aliases_ = std::move(due);
+}
+
+void Store::take_from(StreamCache& cache, Bytes least, Depth depth) {
+  std::unique_lock lock{cache};
+  if (depth != Depth::passed_extents) cache.heap().shed();
+  for (const FreeExtent& extent : poll_and_list(lock, least, RunEnds::include)) {
+    const bool passed = has_passed(cache, extent);
+    if (!passed && depth != Depth::everything) continue;
+    cache.heap().extents().withdraw(extent.node);
+    if (passed) {
+      shared_.add(extent.range);
+    } else {
+      draining_.add({cache.timeline(), extent.stamp}, extent.range);
+    }
+  }
+}
+
+void Store::sweep(const StreamCache& taker, Bytes size) {
+  for (StreamCache* cache : caches_.in_use()) {
+    if (cache == &taker || cache->is_pinned()) continue;
+    // Many attached streams that take turns with small blocks would pass one region round for ever.
+    const bool idle = ++cache->idle_misses > kMissesUntilIdle &&
+                      (size > Buddy::kLargestRegion || !cache->timeline()->is_attached());
+    if (idle || cache->key().scope != kMainScope)
+      take_from(*cache, kGrain, Depth::passed_slabs_too);
+  }
+  caches_.recycle(&taker);
+}
+
+bool Store::borrow(const StreamCache& taker, Request need) {
+  const bool whole = backing_->carving() == Carving::whole;
+  StreamCache* lender = nullptr;
+  Range best{0, whole ? need.largest_whole() + 1 : kUnlimited};
+  for (StreamCache* cache : caches_.in_use()) {
+    if (cache == &taker || cache->is_pinned()) continue;
+    std::unique_lock lock{*cache};
+    for (const FreeExtent& extent : poll_and_list(lock, need.size, RunEnds::skip)) {
+      const Range& range = extent.range;
+      if (has_passed(*cache, extent) && need.fits(range.begin, range.end) &&
+          range.size() < best.size()) {
+        lender = cache;
+        best = range;
+      }
+    }
+  }
+  if (lender == nullptr) return false;
+
+  const std::lock_guard lock{*lender};
+  Heap& heap = lender->heap();
+  for (const FreeExtent& extent : heap.extents().free_extents(best.size(), RunEnds::skip)) {
+    // Its stream may have used it since we looked.
+    if (extent.range != best || !has_passed(*lender, extent)) continue;
+    const Address end = whole ? best.end : align_up(best.begin, need.alignment) + need.size;
+    heap.extents().withdraw(extent.node);
+    if (end < best.end) heap.add(best.part(end, best.end), extent.stamp);
+    shared_.add(best.part(best.begin, end));
+    return true;
+  }
+  return false;
+}
+
+void Store::reclaim(const StreamCache& taker, Bytes size) {
+  const Bytes least = backing_->carving() == Carving::whole ? kGrain : std::min(size, kMiB);
+  for (StreamCache* cache : caches_.in_use()) {
+    if (cache != &taker && !cache->is_pinned()) take_from(*cache, least, Depth::passed_extents);
+  }
+}
+
+void Store::drain(const StreamCache* except) {
+  for (StreamCache* cache : caches_.in_use()) {
+    if (cache != except && !cache->is_pinned()) take_from(*cache, kGrain, Depth::everything);
+  }
+}
+
+void Store::undrain(StreamCache& cache) {
+  if (cache.key().scope != kMainScope) return;
+  const auto ranges = draining_.take_all(cache.timeline());
+  const std::lock_guard lock{cache};
+  for (const auto& [stamp, range] : ranges) cache.heap().add(range, stamp);
+}
+
+void Store::release(Bytes goal) {
+  read_counters();
+  std::vector<Range> idle = shared_.ranges();
+  // Smallest first, which leaves the ranges that are most use as they are.
+  std::sort(idle.begin(), idle.end(), [](auto& a, auto& b) { return a.size() < b.size(); });
+  for (const Range& range : merged(backing_->release(idle, goal))) shared_.remove(range);
+}
+
+std::vector<Ticket> Store::outstanding(bool last) const {
+  std::vector<Ticket> tickets;
+  draining_.list_tickets(tickets, last);
+  pending_.list_tickets(tickets, last);
+  aliases_.list_tickets(tickets, last);
+  return tickets;
+}
+
+void Store::forget_everything() {
+  caches_.abandon_all();
+  shared_ = {};
+  draining_ = {};
+  pending_ = {};
+  pending_bytes_ = 0;
+}
+
+void Store::validate() {
+  std::vector<Range> ranges = shared_.ranges();
+  draining_.for_each([&](const Range& range) { ranges.push_back(range); });
+  Bytes pending = 0;
+  for (StreamCache* cache : caches_.in_use()) {
+    const std::lock_guard lock{*cache};
+    cache->validate();
+    pending += cache->usage().pending;
+    for (const Range& run : cache->heap().extents().runs()) ranges.push_back(run);
+  }
+  invariant(merged(ranges) == backing_->ranges(), "every backed byte is in exactly one place");
+  invariant(pending == pending_bytes_, "pending bytes add up");
+  pending_.for_each([&](const PendingBlock& block) { pending -= block.taken; });
+  invariant(pending == 0, "every pending block is queued");
+}
+
+}  // namespace millpond::detail

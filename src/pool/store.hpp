@@ -1,0 +1,84 @@
+// Everything in a pool that is not one stream's own, and how bytes pass between streams.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backing/backing.hpp"
+#include "placement/range_set.hpp"
+#include "pool/cache_directory.hpp"
+#include "pool/wait_list.hpp"
+#include "stats/ledger.hpp"
+
+namespace millpond::detail {
+
+/// Every backed byte is in exactly one place: a cache, the shared list (its fence has passed), or
+/// the draining list (taken from a cache, until its fence passes).
+///
+/// Needs the pool's lock and relaxed capture mode, except for the directory's own look-ups.
+class Store {
+ public:
+  explicit Store(std::unique_ptr<Backing> backing)
+      : caches_{backing->carving()}, backing_{std::move(backing)} {}
+
+  CacheDirectory& caches() noexcept { return caches_; }
+  Backing& backing() noexcept { return *backing_; }
+  RangeSet& shared() noexcept { return shared_; }
+  Ledger& ledger() noexcept { return ledger_; }
+
+  /// Reads every cache at one instant. Do so before held changes.
+  const Stats& read_counters();
+
+  /// Queues a block, or settles it if it waits for nobody.
+  void add_pending(PendingBlock block);
+  /// Keeps a moved page's old address mapped until `ticket` passes.
+  void add_alias(const Ticket& ticket, Address source) { aliases_.add(ticket, source); }
+
+  /// Moves on whatever was waiting for a fence that has now passed.
+  void collect();
+
+  // Three ways for a miss to fill the shared list from other caches, with bytes whose fence has
+  // passed. Each takes more than the one before from streams that may want it again.
+
+  /// Empties the caches of idle streams and dead graphs, and recycles them.
+  void sweep(const StreamCache& taker, Bytes size);
+  /// Takes just `need`, from the smallest extent that has it.
+  bool borrow(const StreamCache& taker, Request need);
+  /// Takes every extent that might help to make up `size` bytes.
+  void reclaim(const StreamCache& taker, Bytes size);
+
+  /// Takes all that is free from every cache that is not pinned, passed or not. Left in a busy
+  /// stream's cache, it would merge with newer frees, and its fence might never pass.
+  void drain(const StreamCache* except);
+  /// Gives a stream back what drain() took from it and has not passed.
+  void undrain(StreamCache& cache);
+
+  /// Gives idle pages to the driver until held is down to `goal`.
+  void release(Bytes goal);
+
+  /// What would bring more memory back: each stream's next fence, or its last.
+  [[nodiscard]] std::vector<Ticket> outstanding(bool last) const;
+
+  /// The backing's memory went with its context.
+  void forget_everything();
+
+  void validate();
+
+ private:
+  enum class Depth : std::uint8_t { passed_extents, passed_slabs_too, everything };
+
+  void route(PendingBlock block);
+  void take_from(StreamCache& cache, Bytes least, Depth depth);
+
+  CacheDirectory caches_;
+  std::unique_ptr<Backing> backing_;
+  RangeSet shared_;
+  WaitList<Range> draining_;
+  WaitList<PendingBlock> pending_;
+  WaitList<Address> aliases_;
+  std::vector<Address> stuck_aliases_;  // The driver refused to unmap them.
+  Bytes pending_bytes_ = 0;
+  Ledger ledger_;
+};
+
+}  // namespace millpond::detail

@@ -1,0 +1,148 @@
+// One stream's free lists in one pool. A hit touches this and nothing else.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "base/spin_lock.hpp"
+#include "placement/heap.hpp"
+#include "pool/access.hpp"
+#include "pool/pin.hpp"
+#include "pool/timeline.hpp"
+#include "stats/usage.hpp"
+
+namespace millpond::detail {
+
+struct CacheKey {
+  StreamKey stream = ~StreamKey{0};
+  ScopeId scope = kMainScope;
+
+  friend auto operator<=>(const CacheKey&, const CacheKey&) = default;
+};
+
+/// Stands for the stream that a block was allocated on, whichever that is.
+inline constexpr StreamKey kOwnStream = ~StreamKey{1};
+
+/// A freed block that other streams may still use.
+struct PendingBlock {
+  Index cache = kNone;
+  Index record = kNone;
+  Bytes taken = 0;
+  Stamp stamp = kPassed;        ///< Of the free, on its own stream.
+  std::vector<Ticket> tickets;  ///< The other streams.
+};
+
+/// Every free byte here is fenced by this stream alone, so the stream may reuse it at once.
+/// A block always comes back to the cache that it came from.
+///
+/// Caches are recycled but not destroyed before their pool, so a stale pointer is safe to lock;
+/// the key, checked under the lock, says whether it is still the right one.
+class alignas(128) StreamCache {
+ public:
+  StreamCache(Index index, Carving carving, std::uint32_t first_serial)
+      : serial_{first_serial}, index_{index}, heap_{carving} {}
+
+  /// `bare` also refuses while a free is waiting for the stream's next call to be fenced.
+  bool try_allocate(CacheKey key, Request request, Block& block, bool bare = false) {
+    const std::lock_guard lock{lock_};
+    if (key != key_ || (bare && timeline_->awaits_handle(heap_.newest()))) [[unlikely]]
+      return false;
+    return place(request, block);
+  }
+
+  /// False, with nothing changed, unless the block is live here and `stream` is its only user.
+  /// Sets `to_fence` if the caller must record the fence.
+  bool try_free(const BlockRef& block, StreamKey stream, TimelinePtr* to_fence = nullptr) {
+    const std::lock_guard lock{lock_};
+    const Index record = find(block);
+    if (record == kNone || heap_.records()[record].life != Life::live ||
+        (stream != key_.stream && stream != kOwnStream)) [[unlikely]] {
+      return false;
+    }
+    release(record, timeline_->now());
+    if (to_fence != nullptr && !timeline_->is_attached()) *to_fence = timeline_;
+    return true;
+  }
+
+  /// The same for a block made and freed in one capture: only the graph has ever seen it.
+  bool try_free_in_capture(const BlockRef& block, CacheKey key);
+
+  [[nodiscard]] bool holds(const BlockRef& block);
+  /// False unless the block is live here.
+  bool add_user(const BlockRef& block, const TimelinePtr& user);
+
+  // The rest needs the pool's lock, which keeps the key, the timeline and the pin as they are.
+
+  void open(CacheKey key, TimelinePtr timeline, const PinPtr& pin);
+  /// Succeeds if it owns nothing.
+  bool try_close();
+  /// Drops all it knows, because the memory is gone. It is never opened again.
+  void abandon();
+
+  /// Frees the block, used by `user` too if not null. Empty unless it is live here.
+  std::optional<PendingBlock> make_pending(const BlockRef& block, const TimelinePtr& user);
+  void settle(const PendingBlock& block);
+  [[nodiscard]] std::vector<BlockRef> live_blocks();
+
+  [[nodiscard]] Index index() const noexcept { return index_; }
+  [[nodiscard]] CacheKey key() const noexcept { return key_; }
+  [[nodiscard]] const TimelinePtr& timeline() const noexcept { return timeline_; }
+  [[nodiscard]] bool is_pinned() const noexcept { return !pin_.expired(); }
+  [[nodiscard]] bool is_abandoned() const noexcept { return abandoned_; }
+
+  /// Misses in the pool since this stream last allocated.
+  std::uint64_t idle_misses = 0;
+
+  // The rest needs this cache's lock too.
+
+  void lock() noexcept { lock_.lock(); }
+  void unlock() noexcept { lock_.unlock(); }
+  Heap& heap() noexcept { return heap_; }
+  Usage& usage() noexcept { return usage_; }
+
+  bool place(Request request, Block& block) {
+    const Placement placement = heap_.allocate(request, serial_);
+    if (!placement) [[unlikely]]
+      return false;
+    usage_.allocate(request.size, placement.taken);
+    Access::describe(block, placement, request.size, index_, serial_++);
+    return true;
+  }
+
+  void validate() const;
+
+ private:
+  /// The record of a live block, or kNone.
+  Index find(const BlockRef& block) {
+    Records& records = heap_.records();
+    const Index index = block.by_address() ? records.find(block.address) : block.record;
+    if (index >= records.capacity()) [[unlikely]]
+      return kNone;
+    const Record& record = records[index];
+    const bool same =
+        block.by_address() || (record.address == block.address && record.serial == block.serial);
+    return same && record.is_live() ? index : kNone;
+  }
+
+  void release(Index index, Stamp stamp) noexcept {
+    const Record& record = heap_.records()[index];
+    usage_.free(record.size, heap_.taken_by(record));
+    heap_.free(index, stamp);
+  }
+
+  SpinLock lock_;
+  bool abandoned_ = false;
+  std::uint32_t serial_;
+  Index index_;
+  CacheKey key_;
+  TimelinePtr timeline_;
+  Usage usage_;
+  Heap heap_;
+  std::weak_ptr<Pin> pin_;
+  std::unordered_map<Index, std::vector<TimelinePtr>> users_;  // Of the records that are shared.
+};
+
+}  // namespace millpond::detail

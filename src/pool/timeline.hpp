@@ -1,0 +1,102 @@
+// One stream's fences, shared by every pool of the process.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/spin_lock.hpp"
+#include "driver/stream.hpp"
+#include "placement/range.hpp"
+
+namespace millpond::detail {
+
+/// A stream's driver id, or a made-up one (see timelines.hpp). Never reused for another stream.
+using StreamKey = std::uint64_t;
+
+enum class Progress : std::uint8_t {
+  passed,
+  waiting,
+  unfenced,  ///< No fence covers the stamp, and none can be recorded now.
+};
+
+/// A free takes the stamp now(). Recording a fence closes that stamp and opens the next, so a fence
+/// covers every free with its stamp or a lower one, and a free itself needs no driver call.
+class alignas(128) Timeline {
+ public:
+  Timeline(StreamKey key, ContextPtr context) : key_{key}, context_{std::move(context)} {}
+
+  [[nodiscard]] StreamKey key() const noexcept { return key_; }
+  [[nodiscard]] const ContextPtr& context() const noexcept { return context_; }
+
+  [[nodiscard]] Stamp now() const noexcept { return now_.load(); }
+  [[nodiscard]] Stamp passed() const noexcept { return passed_.load(std::memory_order_acquire); }
+  [[nodiscard]] bool is_attached() const noexcept { return attachments_.load() != 0; }
+
+  /// True if only a call that is given the bare handle can fence `stamp`.
+  [[nodiscard]] bool awaits_handle(Stamp stamp) const noexcept {
+    return stamp > recorded_.load(std::memory_order_relaxed) && !is_attached();
+  }
+
+  /// While attached, `handle` is alive and any thread may record on it.
+  void attach(CUstream handle);
+  /// The last detach records a fence. If the stream is about to be destroyed, that one covers
+  /// later frees too.
+  void detach(bool stream_ends) noexcept;
+  /// Stays attached for ever, through a stream that runs after this one.
+  void follow_with(OwnedStream follower);
+
+  /// From inside a call that was given the bare, non-capturing `handle`. Unless `exact`, the next
+  /// such call may move this fence later, which saves an event for each free.
+  /// If the driver fails, the stamp just stays unfenced.
+  void fence_bare(CUstream handle, bool exact) noexcept;
+  /// Records a fence for `stamp` if it lacks one and the stream is attached and not capturing.
+  void fence_attached(Stamp stamp) noexcept;
+
+  /// Fences `stamp` if it can, and looks at the fences. Never blocks. Needs relaxed capture mode.
+  Progress poll(Stamp stamp) noexcept;
+
+  /// For a fence over the whole context: close() before it, and pass() that stamp after it.
+  Stamp close() noexcept;
+  void pass(Stamp stamp) noexcept;
+
+ private:
+  struct Fence {
+    Stamp stamp = kPassed;
+    Event event;
+    bool exact = false;
+  };
+
+  // These need lock_.
+  Stamp close_locked() noexcept;
+  bool record(CUstream handle, bool exact) noexcept;
+  void record_attached() noexcept;
+  void retire_passed_fences() noexcept;
+  void discard(std::vector<Fence>::iterator fence) noexcept;
+  bool notice_end_of_context() noexcept;
+
+  const StreamKey key_;
+  const ContextPtr context_;
+  std::atomic<Stamp> now_{kPassed + 1};
+  std::atomic<Stamp> recorded_{kPassed};
+  std::atomic<Stamp> passed_{kPassed};
+  std::atomic<unsigned> attachments_{0};
+
+  SpinLock lock_;  // Held over driver calls, but never with a cache's lock.
+  CUstream handle_ = nullptr;
+  bool ended_ = false;
+  OwnedStream follower_;
+  std::vector<Fence> fences_;  // Oldest first.
+  Event spare_;
+};
+
+using TimelinePtr = std::shared_ptr<Timeline>;
+
+/// Something to wait for.
+struct Ticket {
+  TimelinePtr timeline;
+  Stamp stamp = kPassed;
+};
+
+}  // namespace millpond::detail

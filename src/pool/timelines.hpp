@@ -1,0 +1,25 @@
+// Names streams, and finds the one timeline of each.
+#pragma once
+
+#include "pool/timeline.hpp"
+
+namespace millpond::detail {
+
+/// The driver counts ids up from zero, which leaves the top bits for streams it cannot name.
+enum class KeyKind : std::uint8_t {
+  legacy = 1,  ///< By context id. Asking for its id could break a blocking stream's capture.
+  unknown,     ///< By context id: any stream at all, which only a context fence covers.
+  anonymous,   ///< By a counter: attached during a capture, when its id cannot be asked.
+  captured,    ///< By handle: bare and capturing. Means something only within that capture.
+};
+
+constexpr StreamKey make_key(KeyKind kind, std::uint64_t number) {
+  return (StreamKey{static_cast<std::uint8_t>(kind)} << 60) | number;
+}
+
+TimelinePtr stream_timeline(StreamKey id, CUstream handle);
+TimelinePtr legacy_timeline(CUcontext context);
+TimelinePtr unknown_timeline(CUcontext context);
+TimelinePtr anonymous_timeline(ContextPtr context);
+
+}  // namespace millpond::detail

@@ -1,0 +1,56 @@
+// Waiting for fences.
+#include "pool/wait.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "driver/barrier.hpp"
+#include "driver/capture.hpp"
+
+namespace millpond::detail {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+// A bare free is unfenced for an instant, between its two steps. That is no reason for a barrier.
+constexpr auto kGrace = 2ms;
+
+/// Passes the tickets of one context that nothing else can fence.
+bool fence_whole_context(const std::vector<Ticket>& tickets, Deadline deadline) {
+  const ContextPtr& context = tickets.front().timeline->context();
+  std::vector<Ticket> covered;
+  for (const Ticket& ticket : tickets) {
+    if (ticket.timeline->context()->id() != context->id()) continue;
+    covered.push_back({ticket.timeline, ticket.timeline->close()});
+  }
+  if (!drain_context(context, deadline)) return false;
+  for (const Ticket& ticket : covered) ticket.timeline->pass(ticket.stamp);
+  return true;
+}
+
+}  // namespace
+
+bool wait_for(std::vector<Ticket> tickets, Until until, Deadline deadline) {
+  if (tickets.empty()) return false;
+  const RelaxedCaptureMode relaxed;
+  const Deadline start = Clock::now();
+  for (auto pause = 10us;; pause = std::min<std::chrono::microseconds>(pause * 2, 500us)) {
+    bool any_fenced = false;
+    const auto passed = std::erase_if(tickets, [&](const Ticket& ticket) {
+      const Progress progress = ticket.timeline->poll(ticket.stamp);
+      any_fenced = any_fenced || progress == Progress::waiting;
+      return progress == Progress::passed;
+    });
+    if (tickets.empty() || (passed != 0 && until == Until::any)) return true;
+    const Deadline now = Clock::now();
+    if (now >= deadline) return false;
+    if (any_fenced || now < start + kGrace) {
+      std::this_thread::sleep_for(pause);
+    } else if (!fence_whole_context(tickets, deadline)) {
+      return false;
+    }
+  }
+}
+
+}  // namespace millpond::detail

@@ -1,0 +1,28 @@
+// Statistics as text.
+#include "millpond/stats.hpp"
+
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace millpond {
+
+std::string to_string(const Stats& stats) {
+  using detail::format_size;
+  using detail::text;
+  const auto row = [](const char* name, std::uint64_t now, std::uint64_t peak) {
+    return text("{:<8}{:>13}{:>13}\n", name, format_size(now), format_size(peak));
+  };
+  return text("{:<8}{:>13}{:>13}\n", "", "now", "peak") +
+         row("live", stats.live_bytes, stats.peak_live_bytes) +
+         row("wasted", stats.wasted_bytes, stats.peak_wasted_bytes) +
+         row("pending", stats.pending_bytes, stats.peak_pending_bytes) +
+         row("cached", stats.cached_bytes, stats.peak_cached_bytes) +
+         row("pinned", stats.pinned_bytes, stats.peak_pinned_bytes) +
+         row("held", stats.held_bytes, stats.peak_held_bytes) +
+         text("allocations: {} served, {} of them misses; {} failed\n", stats.allocations,
+              stats.misses, stats.failed_allocations) +
+         text("pages: {} created, {} moved, {} released\n", stats.pages_created, stats.pages_moved,
+              stats.pages_released);
+}
+
+}  // namespace millpond
