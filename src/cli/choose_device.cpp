@@ -1,0 +1,40 @@
+// The --device and --sim-memory flags.
+#include <charconv>
+
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "cli/commands.hpp"
+#include "cli/simulator.hpp"
+
+namespace millpond::cli {
+
+using detail::fail;
+using detail::quote;
+
+DeviceChoice choose_device(const DeviceArguments& arguments) {
+  const std::string device = detail::lower_case(arguments.device);
+  if (device == "sim") {
+    sim::Setup setup;
+    if (!arguments.sim_memory.empty()) {
+      setup.memory = detail::parse_size(arguments.sim_memory).value_or(0);
+    }
+    if (setup.memory < 2 * detail::kMiB || setup.memory > 4096 * detail::kGiB) {
+      fail(ErrorCode::invalid_value, "--sim-memory is {}, but must be a size from 2MiB to 4TiB",
+           quote(arguments.sim_memory));
+    }
+    return {0, &use_simulator(setup)};
+  }
+  if (!arguments.sim_memory.empty()) {
+    fail(ErrorCode::invalid_value, "--sim-memory needs --device sim");
+  }
+  DeviceChoice choice;
+  const char* end = device.data() + device.size();
+  const auto parsed = std::from_chars(device.data(), end, choice.ordinal);
+  if (!device.empty() && (parsed.ec != std::errc{} || parsed.ptr != end || choice.ordinal < 0)) {
+    fail(ErrorCode::invalid_value, "--device is {}, but must be a device's number or sim",
+         quote(arguments.device));
+  }
+  return choice;
+}
+
+}  // namespace millpond::cli

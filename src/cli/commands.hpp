@@ -1,0 +1,37 @@
+// The subcommands, once their arguments are parsed.
+#pragma once
+
+#include <string>
+
+#include "sim/control.hpp"
+
+namespace millpond::cli {
+
+inline constexpr int kSuccess = 0;
+inline constexpr int kAllocationFailed = 1;
+inline constexpr int kBadInput = 2;
+inline constexpr int kFault = 3;  ///< Corruption, or a failure of the driver or the host.
+
+struct DeviceArguments {
+  std::string device;  ///< An ordinal, "sim", or empty.
+  std::string sim_memory;
+};
+
+struct DeviceChoice {
+  int ordinal = 0;
+  sim::Control* simulator = nullptr;  ///< Null on a real driver.
+};
+
+DeviceChoice choose_device(const DeviceArguments& arguments);
+
+struct ReplayArguments {
+  std::string trace;
+  std::string conf;
+  bool verify = false;
+};
+
+// Both return the exit status.
+int run_replay(const ReplayArguments& arguments, const DeviceArguments& device, bool json);
+int run_info(const DeviceArguments& device, bool json);
+
+}  // namespace millpond::cli

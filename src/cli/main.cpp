@@ -1,0 +1,70 @@
+// The millpond command: its arguments and its exit status.
+#include <iostream>
+
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.hpp"
+#include "millpond/error.hpp"
+
+namespace {
+
+using namespace millpond::cli;
+using millpond::ErrorCode;
+
+int run(int argc, char** argv) {
+  CLI::App app{"A caching allocator for CUDA device memory.", "millpond"};
+  app.set_version_flag("--version", "millpond " MILLPOND_VERSION);
+  app.require_subcommand(1);
+
+  ReplayArguments replay_arguments;
+  DeviceArguments device;
+  bool json = false;
+
+  CLI::App* replay = app.add_subcommand("replay", "Serve a recorded trace and print statistics");
+  replay->add_option("TRACE", replay_arguments.trace, "RMM's CSV log format: plain, zstd, or -")
+      ->required();
+  replay->add_option("--conf", replay_arguments.conf, "Pool options, applied after MILLPOND_CONF")
+      ->type_name("OPTIONS");
+  replay->add_flag("--verify", replay_arguments.verify,
+                   "Fill every block on its stream, and check it before its free");
+  replay->footer(
+      "Exit status: 0 success, 1 an allocation failed, 2 bad input or no device,\n"
+      "3 corruption or a driver failure.");
+
+  CLI::App* info = app.add_subcommand("info", "List the devices and what they support");
+
+  for (CLI::App* command : {replay, info}) {
+    command->add_option("--device", device.device, "A device's number, or the simulated driver")
+        ->type_name("N|sim");
+    command->add_option("--sim-memory", device.sim_memory, "The simulated card's memory (80GiB)")
+        ->type_name("SIZE");
+    command->add_flag("--json", json, "Print one JSON object");
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kSuccess : kBadInput;
+  }
+  const int status =
+      replay->parsed() ? run_replay(replay_arguments, device, json) : run_info(device, json);
+  if (!std::cout.flush()) throw std::runtime_error{"cannot write to standard output"};
+  return status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const millpond::Error& error) {
+    const bool no_gpu =
+        error.code() == ErrorCode::no_driver || error.code() == ErrorCode::no_device;
+    std::cerr << "millpond: " << error.what() << '\n';
+    if (no_gpu) std::cerr << "millpond: --device sim needs no GPU\n";
+    return no_gpu || error.code() == ErrorCode::invalid_value ? kBadInput : kFault;
+  } catch (const std::exception& error) {
+    std::cerr << "millpond: " << error.what() << '\n';
+    return kFault;
+  }
+}

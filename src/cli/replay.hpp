@@ -1,0 +1,27 @@
+// Serves a trace from a pool.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "millpond/pool.hpp"
+#include "stats/trace_reader.hpp"
+
+namespace millpond::cli {
+
+struct ReplayResult {
+  std::uint64_t allocations = 0;  ///< Failed ones too.
+  std::uint64_t failed_allocations = 0;
+  std::uint64_t frees = 0;
+  std::uint64_t streams = 0;
+  std::uint64_t peak_live_bytes = 0;  ///< Counted here, so exact on any number of streams.
+  std::string first_failure;
+  std::string corruption;  ///< Empty unless verification found some.
+  detail::TraceOmissions omissions;
+  Stats stats;  ///< When the trace ended, before its last blocks were freed.
+};
+
+/// Gives each of the trace's streams an attached stream of its own.
+ReplayResult replay(detail::TraceReader& trace, const Pool& pool, bool verify);
+
+}  // namespace millpond::cli

@@ -1,0 +1,36 @@
+// Switches the process to the simulated driver.
+#include "cli/simulator.hpp"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+
+#include "base/text.hpp"
+#include "driver/api.hpp"
+
+namespace millpond::cli {
+
+std::string find_simulator() {
+  const std::string name = "libmillpond_sim.so";
+  const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  for (const char* relative : {"../sim", "../src/sim"}) {
+    if (exists(folder / relative / name)) return canonical(folder / relative / name);
+  }
+  return name;
+}
+
+sim::Control& use_simulator(const sim::Setup& setup) {
+  const std::string path = find_simulator();
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* function = library != nullptr ? dlsym(library, sim::kControlSymbol) : nullptr;
+  if (function == nullptr) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps one message for each thread.
+    detail::fail(ErrorCode::no_driver, "cannot load the simulated driver: {}", dlerror());
+  }
+  sim::Control& control = *reinterpret_cast<sim::ControlFunction>(function)();
+  control.set_up(setup);
+  detail::choose_driver(path);
+  return control;
+}
+
+}  // namespace millpond::cli
