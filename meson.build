@@ -33,7 +33,7 @@ if cuda_root == ''
   error('cuda.h was not found. Run ./dev build, which fetches it, or pass -Dtoolkit_root=DIR.')
 endif
 cuda_headers = declare_dependency(
-  compile_args: cuda_root == '/usr' ? [] : ['-isystem', cuda_root / 'include'],
+  compile_args: cuda_root == '/usr' ? [] : ['-isystem' + cuda_root / 'include'],
 )
 if cpp.get_define('CUDA_VERSION', prefix: '#include <cuda.h>', dependencies: cuda_headers).to_int() < 12000
   error(cuda_root / 'include/cuda.h', 'is older than CUDA 12.0; pass -Dtoolkit_root=DIR.')
@@ -56,3 +56,4 @@ spdlog_headers = dependency('spdlog', include_type: 'system').partial_dependency
 )
 
 subdir('src')
+subdir('bench')

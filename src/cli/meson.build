@@ -1,6 +1,7 @@
 # Also linked into the tests and the benchmark.
 cli_support = static_library(
   'cli_support',
+  'choose_device.cpp',
   'patterns.cpp',
   'replay.cpp',
   'simulator.cpp',
@@ -11,7 +12,6 @@ cli_support = static_library(
 
 command = executable(
   'millpond',
-  'choose_device.cpp',
   'info_command.cpp',
   'main.cpp',
   'replay_command.cpp',

@@ -1,0 +1,153 @@
+// millpond-bench: runs each allocator's process in turn, and prints the figures side by side.
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+
+#include <CLI/CLI.hpp>
+#include <nlohmann/json.hpp>
+
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "driver/device.hpp"
+#include "results.hpp"
+
+namespace {
+
+using namespace millpond::bench;
+using millpond::detail::text;
+namespace fs = std::filesystem;
+
+struct Contender {
+  const char* allocator;
+  const char* program;
+  const char* variant;
+  const char* environment = "";
+};
+
+constexpr auto kContenders = std::to_array<Contender>({
+    {"millpond", "millpond", "attached"},
+    {"millpond, bare", "millpond", "bare"},
+    {"cudaMalloc", "cuda", "malloc"},
+    {"cudaMallocAsync", "cuda", "async"},
+    {"CUB", "cub", "cub"},
+    {"PyTorch", "torch", "torch", "PYTORCH_ALLOC_CONF=expandable_segments:False"},
+    {"PyTorch expandable", "torch", "expandable", "PYTORCH_ALLOC_CONF=expandable_segments:True"},
+    {"RMM pool", "rmm", "rmm"},
+});
+
+struct Arguments {
+  std::string device = "0";
+  std::string json_path;
+  std::vector<std::string> skip;
+  std::vector<std::string> traces;
+  bool quick = false;
+};
+
+std::string shell_word(const std::string& word) {
+  std::string result = "'";
+  for (const char c : word) result += c == '\'' ? std::string{"'\\''"} : std::string(1, c);
+  return result + "'";
+}
+
+/// Returns whether it ran to its end.
+bool collect(const std::string& command, Column& column) {
+  // NOLINTNEXTLINE(cert-env33-c, bugprone-command-processor): every word is quoted.
+  std::FILE* output = popen(command.c_str(), "re");
+  if (output == nullptr) return false;
+  std::string lines;
+  for (int c = 0; (c = std::fgetc(output)) != EOF;) lines += static_cast<char>(c);
+  std::istringstream figures{lines};
+  std::string measure;
+  for (double value = 0; figures >> value >> std::ws && std::getline(figures, measure);) {
+    column.figures[measure] = value;
+  }
+  return pclose(output) == 0;
+}
+
+/// Returns false if an allocator that is installed failed.
+bool run_contenders(const Arguments& arguments, Results& results) {
+  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+  bool all_ran = true;
+  for (const Contender& contender : kContenders) {
+    const bool is_peer = std::string_view{contender.program} != "millpond";
+    Column& column = results.columns.emplace_back(Column{contender.allocator, is_peer});
+    const fs::path program = folder / text("bench-{}", contender.program);
+    if (std::count(arguments.skip.begin(), arguments.skip.end(), contender.variant) != 0) {
+      column.problem = "skipped";
+    } else if (!exists(program)) {
+      column.problem = "missing: not installed when this was built";
+    } else if (is_peer && results.simulated) {
+      column.problem = "missing: needs a GPU";
+    } else {
+      std::cerr << "running " << contender.allocator << '\n';
+      std::string command = text("env -u PYTORCH_CUDA_ALLOC_CONF {} {} {} {} {}",
+                                 contender.environment, shell_word(program), contender.variant,
+                                 shell_word(arguments.device), arguments.quick ? "quick" : "full");
+      for (const std::string& trace : arguments.traces) command += ' ' + shell_word(trace);
+      if (!collect(command, column)) column.problem = "failed; its error is above";
+      all_ran = all_ran && column.problem.empty();
+    }
+  }
+  return all_ran;
+}
+
+nlohmann::ordered_json to_json(const Results& results) {
+  nlohmann::ordered_json object{{"device", results.device}, {"simulated", results.simulated}};
+  for (const Column& column : results.columns) {
+    auto& entry = object["allocators"][column.allocator] = column.figures;
+    if (!column.problem.empty()) entry["problem"] = column.problem;
+  }
+  object["best peer / millpond"] = leads(results);
+  return object;
+}
+
+int run(int argc, char** argv) {
+  Arguments arguments;
+  std::vector<std::string> variants;
+  for (const Contender& contender : kContenders) variants.emplace_back(contender.variant);
+
+  CLI::App app{"Measures millpond beside its peers.", "millpond-bench"};
+  app.add_option("TRACE", arguments.traces, "Traces, or folders of them")->check(CLI::ExistingPath);
+  app.add_option("--device", arguments.device, "A device's number, or sim")->type_name("N|sim");
+  app.add_option("--json", arguments.json_path, "Write the JSON here, not after the tables");
+  app.add_option("--skip", arguments.skip, "Leave one out; may be repeated")
+      ->check(CLI::IsMember(variants))
+      ->allow_extra_args(false);
+  app.add_flag("--quick", arguments.quick, "Short rounds, to see that it works");
+  CLI11_PARSE(app, argc, argv);
+
+  for (const std::string& path : std::exchange(arguments.traces, {})) {
+    if (!fs::is_directory(path)) arguments.traces.push_back(path);
+    for (std::error_code none; const auto& entry : fs::directory_iterator{path, none}) {
+      const fs::path extension = entry.path().extension();
+      if (extension == ".csv" || extension == ".zst") arguments.traces.push_back(entry.path());
+    }
+  }
+  const auto choice = millpond::cli::choose_device({arguments.device, {}});
+  Results results{millpond::detail::describe_device(choice.ordinal).name,
+                  choice.simulator != nullptr};
+  const bool all_ran = run_contenders(arguments, results);
+
+  std::cout << to_tables(results) << '\n';
+  std::ofstream file;
+  if (!arguments.json_path.empty()) file.open(arguments.json_path);
+  (file.is_open() ? file : std::cout) << to_json(results).dump() << '\n';
+  if (!arguments.json_path.empty() && !file.flush()) {
+    throw std::runtime_error{"cannot write " + arguments.json_path};
+  }
+  return all_ran ? 0 : 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "millpond-bench: " << error.what() << '\n';
+    return 2;
+  }
+}

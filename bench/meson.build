@@ -1,0 +1,93 @@
+# Built by the target "bench" alone. A peer that is not found is left out, and named in the results.
+worker = static_library(
+  'worker',
+  'worker.cpp',
+  dependencies: internals,
+  build_by_default: false,
+)
+worker_dep = declare_dependency(
+  include_directories: '.',
+  dependencies: internals,
+  link_with: [worker, cli_support, library],
+)
+
+own_programs = [
+  executable(
+    'millpond-bench',
+    'main.cpp',
+    'results.cpp',
+    dependencies: [internals, cli11, json],
+    link_with: [cli_support, library],
+    override_options: ['optimization=0'],
+    build_by_default: false,
+  ),
+  executable('bench-millpond', 'millpond.cpp', dependencies: worker_dep, build_by_default: false),
+]
+
+cuda_folders = [cuda_root / 'lib64', cuda_root / 'lib']
+cudart = cpp.find_library('cudart', dirs: cuda_folders, required: get_option('bench_cuda'))
+peers = {}
+if cudart.found()
+  peers += {'cuda': ['peers/cuda.cpp', []]}
+endif
+
+nvcc = find_program(cuda_root / 'bin/nvcc', required: get_option('bench_cub'))
+if get_option('bench_cub').require(cudart.found() and nvcc.found()).allowed()
+  cub_object = custom_target(
+    input: 'peers/cub.cu',
+    output: 'cub.o',
+    depfile: 'cub.d',
+    command: [
+      nvcc, '-std=c++20', '-O3', '-DNDEBUG', '-Xcompiler=-fPIC', '-MD', '-MF', '@DEPFILE@',
+      '-I', meson.current_source_dir(),
+      '-I', meson.project_source_root() / 'src',
+      '-I', meson.project_source_root() / 'include',
+      '-c', '@INPUT@', '-o', '@OUTPUT@',
+    ],
+  )
+  peers += {'cub': [cub_object, []]}
+endif
+
+torch = get_option('torch_root')
+if get_option('bench_torch').require(cudart.found() and torch != '').allowed()
+  torch_dep = declare_dependency(
+    compile_args: ['-isystem' + torch / 'include'],
+    dependencies: [
+      cpp.find_library('c10', dirs: torch / 'lib'),
+      cpp.find_library('c10_cuda', dirs: torch / 'lib'),
+    ],
+  )
+  peers += {'torch': ['peers/torch.cpp', torch_dep]}
+endif
+
+rmm = get_option('rmm_root')
+if get_option('bench_rmm').require(cudart.found() and rmm != '').allowed()
+  rmm_dep = declare_dependency(
+    # RMM needs its own copy of CCCL to come before the toolkit's.
+    compile_args: [
+      '-isystem' + rmm / 'librmm/include/rapids',
+      '-isystem' + rmm / 'librmm/include',
+      '-isystem' + rmm / 'rapids_logger/include',
+    ],
+    dependencies: [
+      cpp.find_library('rmm', dirs: rmm / 'librmm/lib64'),
+      cpp.find_library('rapids_logger', dirs: rmm / 'rapids_logger/lib64'),
+    ],
+    link_args: '-Wl,--no-as-needed,--disable-new-dtags',
+  )
+  peers += {'rmm': ['peers/rmm.cpp', rmm_dep]}
+endif
+
+peer_programs = []
+foreach name, parts : peers
+  peer_programs += executable(
+    'bench-' + name,
+    parts[0],
+    cpp_args: '-DNDEBUG',
+    dependencies: [parts[1], worker_dep, cudart],
+    link_language: 'cpp',
+    build_by_default: false,
+  )
+endforeach
+
+alias_target('bench', own_programs + peer_programs + sim_library)

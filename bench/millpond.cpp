@@ -1,0 +1,116 @@
+// millpond at its default options, on attached streams and on bare handles.
+#include <malloc.h>
+
+#include <random>
+
+#include "base/text.hpp"
+#include "cli/replay.hpp"
+#include "millpond/millpond.hpp"
+#include "workloads.hpp"
+
+namespace millpond::bench {
+namespace {
+
+using detail::kKiB;
+
+Options limited_to(Bytes limit) {
+  return Options::parse(limit != 0 ? detail::text("limit={}", limit) : "");
+}
+
+template <bool kBare>
+class Millpond {
+ public:
+  using Handle = Block;
+  using Exhausted = OutOfMemory;
+
+  explicit Millpond(const Setting& setting) : pool_{setting.context, limited_to(setting.limit)} {}
+
+  Block allocate(Bytes size, const Lane& lane) { return pool_.allocate(size, stream_of(lane)); }
+  void free(const Block& block, Bytes /*size*/, const Lane& lane) {
+    pool_.deallocate(block, stream_of(lane));
+  }
+
+  [[nodiscard]] Bytes peak_held() const { return stats().peak_held_bytes; }
+  [[nodiscard]] Stats stats() const { return pool_.stats(); }
+
+ private:
+  static decltype(auto) stream_of(const Lane& lane) {
+    if constexpr (kBare) {
+      return BareStream{lane.handle};
+    } else {
+      return *lane.attached;  // NOLINT(bugprone-unchecked-optional-access)
+    }
+  }
+
+  Pool pool_;
+};
+
+double host_bytes_in_use() {
+  const struct mallinfo2 info = mallinfo2();
+  return static_cast<double>(info.uordblks + info.hblkhd);
+}
+
+void measure_crowd(const Job& job, Bytes size, std::size_t count, const std::string& name) {
+  const Stream stream{job.context};
+  const Pool pool{job.context};
+  std::vector<Block> blocks(count);
+  const double host_before = host_bytes_in_use();
+  for (Block& block : blocks) block = pool.allocate(size, stream);
+
+  emit("crowd pair/" + name, time_loop(job, 1, [&](std::size_t, std::size_t pairs) {
+         while (pairs-- != 0) pool.deallocate(pool.allocate(size, stream), stream);
+       }));
+  std::minstd_rand random{1};  // NOLINT(*-random-generator-seed, cert-*): the same on every run.
+  emit("crowd churn/" + name, time_loop(job, 1, [&](std::size_t, std::size_t pairs) {
+         while (pairs-- != 0) {
+           Block& victim = blocks[random() % count];
+           pool.deallocate(victim, stream);
+           victim = pool.allocate(size, stream);
+         }
+       }));
+  pool.deallocate(blocks.back().data());  // Builds the index by address, so that it counts too.
+  emit("crowd host/" + name, (host_bytes_in_use() - host_before) / static_cast<double>(count));
+}
+
+void measure_third_pass_moves(const Job& job, const Trace& trace) {
+  Replay<Millpond<false>> replay{job, trace};
+  replay.pass();
+  replay.pass();
+  const Stats before = replay.allocator().stats();
+  replay.pass();
+  const Stats after = replay.allocator().stats();
+  emit("mapped/" + trace.name, static_cast<double>(after.pages_moved + after.pages_created -
+                                                   before.pages_moved - before.pages_created));
+}
+
+void verify_under_limit(const Job& job, const Trace& trace) {
+  detail::TraceReader reader{trace.path};
+  const Pool pool{job.context, limited_to(trace.peak_live + trace.peak_live / 20)};
+  const cli::ReplayResult result = cli::replay(reader, pool, true);
+  emit("verified/" + trace.name, result.failed_allocations == 0 && result.corruption.empty() ? 1 : 0);
+}
+
+void run(const Job& job) {
+  if (job.variant == "bare") {
+    measure_pairs<Millpond<true>>(job);
+    return;
+  }
+  measure_all<Millpond<false>>(job);
+  for (const Bytes size : {4 * kKiB, 40 * kKiB}) {
+    const std::string name = detail::text("{} KiB", size / kKiB);
+    measure_crowd(job, size, 1'000, name + "/few");
+    if (!job.quick) measure_crowd(job, size, 1'000'000, name + "/many");
+  }
+  for (const Trace& trace : job.traces) {
+    measure_third_pass_moves(job, trace);
+    measure_smallest_limit<Millpond<false>>(job, trace);
+    verify_under_limit(job, trace);
+  }
+}
+
+}  // namespace
+}  // namespace millpond::bench
+
+int main(int argc, char** argv) {
+  return millpond::bench::run_worker(argc, argv, millpond::bench::run);
+}

@@ -1,0 +1,122 @@
+// Shows the figures of one run.
+#include "results.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/text.hpp"
+
+namespace millpond::bench {
+namespace {
+
+using detail::text;
+using Row = std::vector<std::string>;
+
+struct Group {
+  const char* name;
+  const char* title;
+  int decimals;
+  bool has_lead;
+};
+
+constexpr auto kGroups = std::to_array<Group>({
+    {"pair", "Warm allocate-and-free pair, ns (8 threads: the slowest)", 1, true},
+    {"warm", "Warm replay (third pass), ns a call", 1, true},
+    {"mapped", "Pages mapped in the third pass", 0, false},
+    {"cold", "Cold replay (first pass, growth included), ns a call", 0, false},
+    {"held", "Peak held / peak live, first pass", 3, false},
+    {"held after 3", "Peak held / peak live, over three passes", 3, false},
+    {"limit", "Smallest limit tried that completes / peak live", 2, false},
+    {"verified", "Completes and verifies clean under a limit of 1.05 (1 is yes)", 0, false},
+    {"crowd pair", "Pair beside 1,000 (few) and 1,000,000 (many) live blocks, ns", 1, false},
+    {"crowd churn", "Replacing a random one of those blocks, ns", 1, false},
+    {"crowd host", "Host bytes for each of those blocks", 1, false},
+});
+
+std::optional<double> lead(const Results& results, const Column& ours, const std::string& measure) {
+  std::optional<double> best;
+  for (const Column& column : results.columns) {
+    const auto figure = column.is_peer ? column.find(measure) : std::nullopt;
+    if (figure && (!best || *figure < *best)) best = figure;
+  }
+  const auto own = ours.find(measure);
+  return best && own && !ours.is_peer ? std::optional{*best / *own} : std::nullopt;
+}
+
+std::string render(const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths(rows.front().size(), 3);
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string result;
+  for (const Row& row : rows) {
+    result += text("| {:<{}} |", row[0], widths[0]);
+    for (std::size_t i = 1; i < row.size(); ++i) result += text(" {:>{}} |", row[i], widths[i]);
+    if (&row == rows.data()) {
+      result += text("\n|{:-<{}}|", "", widths[0] + 2);
+      for (std::size_t i = 1; i < row.size(); ++i) result += text("{:-<{}}:|", "", widths[i] + 1);
+    }
+    result += '\n';
+  }
+  return result;
+}
+
+std::string table(const Results& results, const Group& group) {
+  const std::string prefix = text("{}/", group.name);
+  std::set<std::string> measures;
+  for (const Column& column : results.columns) {
+    for (const auto& [measure, figure] : column.figures) {
+      if (measure.starts_with(prefix)) measures.insert(measure);
+    }
+  }
+  if (measures.empty()) return {};
+
+  std::vector<Row> rows{{""}};
+  for (const std::string& measure : measures) rows[0].push_back(measure.substr(prefix.size()));
+  const auto add_row = [&](const std::string& name, int decimals, const char* unit, auto value_of) {
+    Row row{name};
+    bool any = false;
+    for (const std::string& measure : measures) {
+      const std::optional<double> value = value_of(measure);
+      row.push_back(value ? text("{:.{}f}{}", *value, decimals, unit) : "-");
+      any = any || value;
+    }
+    if (any) rows.push_back(std::move(row));
+  };
+  for (const Column& column : results.columns) {
+    add_row(column.allocator, group.decimals, "", [&](auto& name) { return column.find(name); });
+  }
+  for (const Column& column : results.columns) {
+    if (!group.has_lead) break;
+    add_row("fastest peer / " + column.allocator, 2, "x",
+            [&](auto& name) { return lead(results, column, name); });
+  }
+  return text("\n{}\n\n{}", group.title, render(rows));
+}
+
+}  // namespace
+
+std::string to_tables(const Results& results) {
+  std::string result = results.simulated ? "On the simulated driver: times say nothing of a GPU.\n"
+                                         : text("On {}.\n", results.device);
+  for (const Column& column : results.columns) {
+    if (!column.problem.empty()) result += text("{}: {}\n", column.allocator, column.problem);
+  }
+  for (const Group& group : kGroups) result += table(results, group);
+  return result;
+}
+
+std::map<std::string, double> leads(const Results& results) {
+  std::map<std::string, double> all;
+  for (const Column& column : results.columns) {
+    for (const auto& [measure, figure] : column.figures) {
+      if (const auto ratio = lead(results, column, measure)) {
+        all[column.allocator + ": " + measure] = *ratio;
+      }
+    }
+  }
+  return all;
+}
+
+}  // namespace millpond::bench

@@ -1,0 +1,35 @@
+// The figures of one run, and how they are shown.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace millpond::bench {
+
+struct Column {
+  std::string allocator;
+  bool is_peer = false;
+  std::string problem;                    ///< Why it is missing or incomplete.
+  std::map<std::string, double> figures;  ///< By "group/case".
+
+  [[nodiscard]] std::optional<double> find(const std::string& measure) const {
+    const auto found = figures.find(measure);
+    return found != figures.end() ? std::optional{found->second} : std::nullopt;
+  }
+};
+
+struct Results {
+  std::string device;
+  bool simulated = false;
+  std::vector<Column> columns;  ///< millpond on attached streams, on bare handles, then the peers.
+};
+
+/// Markdown tables.
+std::string to_tables(const Results& results);
+
+/// How many times smaller millpond's figure is than the best peer's, by "allocator: measure".
+std::map<std::string, double> leads(const Results& results);
+
+}  // namespace millpond::bench

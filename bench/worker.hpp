@@ -1,0 +1,66 @@
+// What every allocator's benchmark process shares. Each allocator has a process of its own, since
+// their settings and caches are process-wide.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bits.hpp"
+#include "millpond/stream.hpp"
+#include "stats/trace_reader.hpp"
+
+namespace millpond::bench {
+
+using detail::Bytes;
+
+struct Trace {
+  std::string path;
+  std::string name;
+  std::vector<detail::TraceEvent> events;  ///< Ends with frees of what the trace left live.
+  std::size_t slots = 0;
+  std::size_t streams = 0;
+  Bytes peak_live = 0;
+};
+
+struct Job {
+  std::string variant;
+  Context context;  ///< Current on the main thread.
+  bool quick = false;
+  std::vector<Trace> traces;
+};
+
+/// Takes VARIANT DEVICE quick|full TRACE...
+int run_worker(int argc, char** argv, const std::function<void(const Job&)>& run);
+
+/// Sends one figure to the parent.
+void emit(std::string_view measure, double value);
+
+/// A non-blocking stream. It is attached only for millpond's attached variant.
+struct Lane {
+  std::shared_ptr<CUstream_st> owner;
+  CUstream_st* handle = nullptr;
+  std::optional<Stream> attached;
+
+  void synchronize() const;
+};
+
+std::vector<Lane> make_lanes(const Job& job, std::size_t count);
+
+template <typename Action>
+double nanoseconds(Action action) {
+  const auto start = std::chrono::steady_clock::now();
+  action();
+  return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+}
+
+/// Runs loop(thread, count) on each thread at once. Returns the time for one iteration on the
+/// slowest thread: the median of several rounds, after warm-up.
+double time_loop(const Job& job, std::size_t threads,
+                 const std::function<void(std::size_t, std::size_t)>& loop);
+
+}  // namespace millpond::bench
