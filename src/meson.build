@@ -15,6 +15,7 @@ core = static_library(
   'backing/page_plan.cpp',
   'backing/segments.cpp',
   'backing/vmm.cpp',
+  'base/biased_lock.cpp',
   'base/error.cpp',
   'base/messages.cpp',
   'base/process.cpp',

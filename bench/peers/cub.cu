@@ -30,7 +30,8 @@ class Cub {
 
  private:
   int device_;
-  cub::CachingDeviceAllocator allocator_{/*bin_growth=*/2U, /*min_bin=*/8U, cub::CachingDeviceAllocator::INVALID_BIN};
+  cub::CachingDeviceAllocator allocator_{/*bin_growth=*/2U, /*min_bin=*/8U,
+                                         cub::CachingDeviceAllocator::INVALID_BIN};
 };
 
 }  // namespace

@@ -17,7 +17,9 @@ struct Malloc {
     check(cudaMalloc(&pointer, size));
     return pointer;
   }
-  static void free(void* pointer, Bytes /*size*/, const Lane& /*lane*/) { check(cudaFree(pointer)); }
+  static void free(void* pointer, Bytes /*size*/, const Lane& /*lane*/) {
+    check(cudaFree(pointer));
+  }
 };
 
 /// A fresh driver pool that never gives memory back, which is its fastest setting.

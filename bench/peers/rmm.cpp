@@ -1,6 +1,7 @@
 // RMM's pool. It is timed with its memory taken up front, and weighed as it grows from nothing.
 #include <rmm/cuda_device.hpp>
 #include <rmm/error.hpp>
+#include <rmm/logger.hpp>
 #include <rmm/mr/cuda_memory_resource.hpp>
 #include <rmm/mr/pool_memory_resource.hpp>
 
@@ -43,6 +44,7 @@ class Rmm {
 };
 
 void run(const Job& job) {
+  rmm::default_logger().set_level(rapids_logger::level_enum::off);  // Some limits must fail.
   measure_pairs<Rmm<Start::up_front>>(job);
   for (const Trace& trace : job.traces) {
     measure_replay<Rmm<Start::up_front>>(job, trace, false);

@@ -26,7 +26,9 @@ class Torch {
   void* allocate(Bytes size, const Lane& lane) {
     return allocator_->raw_alloc_with_stream(size, lane.handle);
   }
-  void free(void* pointer, Bytes /*size*/, const Lane& /*lane*/) { allocator_->raw_delete(pointer); }
+  void free(void* pointer, Bytes /*size*/, const Lane& /*lane*/) {
+    allocator_->raw_delete(pointer);
+  }
 
   [[nodiscard]] Bytes peak_held() const {
     return static_cast<Bytes>(allocator_->getDeviceStats(device_).reserved_bytes[0].peak);

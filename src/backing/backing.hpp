@@ -26,7 +26,10 @@ struct Offers {
 struct Terms {
   Bytes room = 0;        ///< The most that may be created.
   Bytes cheap_room = 0;  ///< Up to this, creating is better than moving.
-  Bytes page_size = 0;   ///< For new pages, where the choice is free.
+  /// Up to this too, but only if it spares every move: growth ends a miss that keeps coming back
+  /// only by leaving all the donors where they are.
+  Bytes settling_room = 0;
+  Bytes page_size = 0;  ///< For new pages, where the choice is free.
 };
 
 enum class Shortage : std::uint8_t { none, memory, addresses };

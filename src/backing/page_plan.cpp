@@ -83,8 +83,7 @@ class Planner {
   Planner(const Window& window, Donors donors, Bytes granule, Terms terms)
       : window_{window}, donors_{std::move(donors)}, granule_{granule}, terms_{terms} {
     for (const Window::Gap& gap : window.gaps) unfilled_ += gap.needed.size();
-    // All or nothing. Growth ends a repeating miss only if it leaves every donor in its place.
-    prefer_moves_ = unfilled_ > std::min(terms.cheap_room, terms.room);
+    if (unfilled_ <= terms.settling_room) terms_.cheap_room = terms.settling_room;
   }
 
   Plan run() && {
@@ -130,7 +129,7 @@ class Planner {
   /// A page to move, or one to create, which begins at 0.
   std::optional<Range> next_page(Bytes left, Bytes largest) {
     const Bytes room = terms_.room - plan_.created_bytes;
-    if (prefer_moves_) {
+    if (plan_.created_bytes + unfilled_ > terms_.cheap_room) {
       if (const auto page = donors_.take(largest)) {
         plan_.consumed.push_back(*page);
         return page;
@@ -150,7 +149,6 @@ class Planner {
   Bytes granule_;
   Terms terms_;
   Bytes unfilled_ = 0;
-  bool prefer_moves_ = false;
   Plan plan_;
 };
 

@@ -7,31 +7,33 @@
 
 namespace millpond::detail {
 
+template <typename Condition>
+[[gnu::noinline]] void spin_until(Condition condition) noexcept {
+  constexpr unsigned kSpins = 2000;
+  constexpr unsigned kYields = 100;
+  for (unsigned tries = 0; !condition(); ++tries) {
+    if (tries > kSpins + kYields) {
+      // Sleeping lets a holder of lower priority run, which yielding does not.
+      std::this_thread::sleep_for(std::chrono::microseconds{50});
+    } else if (tries > kSpins) {
+      std::this_thread::yield();
+    }
+  }
+}
+
 class SpinLock {
  public:
   bool try_lock() noexcept { return !taken_.exchange(true, std::memory_order_acquire); }
 
   void lock() noexcept {
-    if (!try_lock()) [[unlikely]]
-      wait();
+    if (try_lock()) [[likely]]
+      return;
+    spin_until([this] { return !taken_.load(std::memory_order_relaxed) && try_lock(); });
   }
 
   void unlock() noexcept { taken_.store(false, std::memory_order_release); }
 
  private:
-  [[gnu::noinline]] void wait() noexcept {
-    constexpr unsigned kSpins = 2000;
-    constexpr unsigned kYields = 100;
-    for (unsigned tries = 0; taken_.load(std::memory_order_relaxed) || !try_lock(); ++tries) {
-      if (tries > kSpins + kYields) {
-        // Sleeping lets a holder of lower priority run, which yielding does not.
-        std::this_thread::sleep_for(std::chrono::microseconds{50});
-      } else if (tries > kSpins) {
-        std::this_thread::yield();
-      }
-    }
-  }
-
   std::atomic<bool> taken_{false};
 };
 

@@ -22,6 +22,11 @@ class Buddy {
     explicit operator bool() const { return region != kNone; }
   };
 
+  struct Piece {
+    Spot spot;
+    Bytes size = 0;
+  };
+
   Buddy() { heads_.fill(kNone); }
 
   /// Call before add_region, which then cannot fail.

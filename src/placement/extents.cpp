@@ -14,13 +14,11 @@ constexpr unsigned kProbes = 8;
 }  // namespace
 
 inline void Extents::list(Index index) noexcept {
-  bins_.insert(Bins::of(nodes_[index].size()), index,
-               [this](Index i) -> Link& { return nodes_[i].bin; });
+  bins_.insert(Bins::of(size_of(index)), index, [this](Index i) -> Link& { return nodes_[i].bin; });
 }
 
 inline void Extents::unlist(Index index) noexcept {
-  bins_.erase(Bins::of(nodes_[index].size()), index,
-              [this](Index i) -> Link& { return nodes_[i].bin; });
+  bins_.erase(Bins::of(size_of(index)), index, [this](Index i) -> Link& { return nodes_[i].bin; });
 }
 
 inline void Extents::connect(Index left, Index right) noexcept {
@@ -28,16 +26,15 @@ inline void Extents::connect(Index left, Index right) noexcept {
   nodes_[right].prev = left;
 }
 
-inline Index Extents::make_node(Range range, Stamp stamp) noexcept {
+inline Index Extents::make_node(Address begin, Address base, Stamp stamp) noexcept {
   const Index index = nodes_.acquire();
-  nodes_[index] = Node{range.begin, range.end, range.base, stamp, kNone, kNone, {}};
+  nodes_[index] = Node{begin, base, stamp, kNone, kNone, {}};
   return index;
 }
 
 inline Index Extents::split(Index index, Address at) noexcept {
   Node& node = nodes_[index];
-  const Index rest = make_node({at, node.end, node.base}, node.stamp);
-  node.end = at;
+  const Index rest = make_node(at, node.base, node.stamp);
   connect(rest, node.next);
   connect(index, rest);
   return rest;
@@ -46,7 +43,6 @@ inline Index Extents::split(Index index, Address at) noexcept {
 inline void Extents::absorb_next(Index index) noexcept {
   Node& node = nodes_[index];
   const Index next = node.next;
-  node.end = nodes_[next].end;
   node.stamp = std::max(node.stamp, nodes_[next].stamp);
   connect(index, nodes_[next].next);
   nodes_.release(next);
@@ -60,7 +56,8 @@ inline Index Extents::find(Request request, Bytes largest) const noexcept {
     Index index = bins_.head(bin);
     for (unsigned probes = 0; index != kNone && probes < kProbes; ++probes) {
       const Node& node = nodes_[index];
-      if (request.fits(node.begin, node.end) && node.size() <= largest) return index;
+      const Address end = end_of(node);
+      if (request.fits(node.begin, end) && end - node.begin <= largest) return index;
       index = node.bin.after;
     }
   }
@@ -78,7 +75,7 @@ Index Extents::take(Request request) {
     index = split(gap, begin);
     list(gap);
   }
-  if (nodes_[index].size() > request.size) list(split(index, begin + request.size));
+  if (size_of(index) > request.size) list(split(index, begin + request.size));
   nodes_[index].stamp = kTaken;
   return index;
 }
@@ -111,7 +108,7 @@ void Extents::add(Range range, Stamp stamp) {
   const auto neighbour = [&](auto& facing, auto& own, Address at, Index Node::* inward) {
     const auto edge = facing.find(at);
     if (edge == facing.end() || nodes_[edge->second].base != range.base) {
-      return own[at] = make_node(range.part(at, at), kEdge);
+      return own[at] = make_node(at, range.base, kEdge);
     }
     const Index inner = nodes_[edge->second].*inward;
     nodes_.release(edge->second);
@@ -119,7 +116,7 @@ void Extents::add(Range range, Stamp stamp) {
     return inner;
   };
   nodes_.reserve(3);
-  const Index index = make_node(range, kTaken);
+  const Index index = make_node(range.begin, range.base, kTaken);
   connect(neighbour(run_ends_, run_starts_, range.begin, &Node::prev), index);
   connect(index, neighbour(run_starts_, run_ends_, range.end, &Node::next));
   owned_ += range.size();
@@ -137,13 +134,13 @@ void Extents::withdraw(Index index) {
     run_starts_.erase(gone.begin);
     nodes_.release(node.prev);
   } else {
-    connect(node.prev, run_ends_[gone.begin] = make_node(gone.part(gone.begin, gone.begin), kEdge));
+    connect(node.prev, run_ends_[gone.begin] = make_node(gone.begin, gone.base, kEdge));
   }
   if (nodes_[node.next].stamp == kEdge) {
     run_ends_.erase(gone.end);
     nodes_.release(node.next);
   } else {
-    connect(run_starts_[gone.end] = make_node(gone.part(gone.end, gone.end), kEdge), node.next);
+    connect(run_starts_[gone.end] = make_node(gone.end, gone.base, kEdge), node.next);
   }
 }
 
@@ -193,10 +190,10 @@ Bytes Extents::validate() const {
       }
       const Node& next = nodes_[node.next];
       invariant(next.prev == index, "extents are linked both ways");
-      invariant(range(index).joins(range(node.next)), "extents tile their run");
+      invariant(node.begin <= next.begin && node.base == next.base, "a run is in address order");
       invariant(!node.is_free() || !next.is_free(), "free neighbours are merged");
-      invariant((node.size() == 0) == (index == start), "only edges are empty");
-      (node.is_free() ? free : taken) += node.size();
+      invariant((size_of(index) == 0) == (index == start), "only edges are empty");
+      (node.is_free() ? free : taken) += size_of(index);
     }
   }
   invariant(seen == nodes_.in_use(), "no extent node is lost");
@@ -206,8 +203,8 @@ Bytes Extents::validate() const {
     invariant(bins_.head(bin) != kNone, "an occupied bin has an extent");
     for (Index index = bins_.head(bin); index != kNone; index = nodes_[index].bin.after) {
       invariant(nodes_[index].is_free(), "only free extents are listed");
-      invariant(Bins::of(nodes_[index].size()) == bin, "an extent is in its size's bin");
-      free -= nodes_[index].size();
+      invariant(Bins::of(size_of(index)) == bin, "an extent is in its size's bin");
+      free -= size_of(index);
     }
   }
   invariant(free == 0, "every free extent is listed once");

@@ -31,7 +31,7 @@ class Extents {
 
   [[nodiscard]] Range range(Index index) const noexcept {
     const Node& node = nodes_[index];
-    return {node.begin, node.end, node.base};
+    return {node.begin, end_of(node), node.base};
   }
 
   void add(Range range, Stamp stamp);
@@ -55,7 +55,6 @@ class Extents {
 
   struct Node {
     Address begin = 0;
-    Address end = 0;
     Address base = 0;
     Stamp stamp = kTaken;
     Index prev = kNone;
@@ -63,8 +62,11 @@ class Extents {
     Link bin;
 
     [[nodiscard]] bool is_free() const { return stamp < kEdge; }
-    [[nodiscard]] Bytes size() const { return end - begin; }
   };
+
+  /// An extent ends where the next node begins.
+  [[nodiscard]] Address end_of(const Node& node) const noexcept { return nodes_[node.next].begin; }
+  [[nodiscard]] Bytes size_of(Index index) const noexcept { return range(index).size(); }
 
   [[nodiscard]] Index find(Request request, Bytes largest) const noexcept;
   void list(Index index) noexcept;
@@ -72,7 +74,7 @@ class Extents {
   Index split(Index index, Address at) noexcept;
   void absorb_next(Index index) noexcept;
   void connect(Index left, Index right) noexcept;
-  Index make_node(Range range, Stamp stamp) noexcept;
+  Index make_node(Address begin, Address base, Stamp stamp) noexcept;
 
   NodePool<Node> nodes_;
   Bins bins_;

@@ -1,6 +1,8 @@
 // How the tiers of a heap feed one another.
 #include "placement/heap.hpp"
 
+#include <utility>
+
 #include "placement/invariant.hpp"
 
 namespace millpond::detail {
@@ -16,11 +18,7 @@ Placement Heap::allocate_large(Request request, std::uint32_t serial) {
   if (std::max(request.size, request.alignment) <= kLargestBuddyBlock &&
       carving_ == Carving::split) {
     const Request units{align_up(request.size, Buddy::kUnit), request.alignment};
-    Buddy::Spot spot = take_from_buddy(units);
-    if (!spot && buddy_.free_bytes() < kMostIdleInRegions && add_region(next_region_size(units))) {
-      spot = take_from_buddy(units);
-    }
-    if (spot) {
+    if (const Buddy::Spot spot = place_in_buddy(units)) {
       const Index record = records_.add(
           {spot.address, request.size, spot.region, kNone, serial, Tier::buddy, Life::live});
       return {record, 0, spot.address, buddy_.base(spot.region), units.size};
@@ -45,6 +43,7 @@ Request Heap::shortfall(Request request) const noexcept {
 }
 
 void Heap::shed() noexcept {
+  flush_recent();
   for (unsigned size_class = 0; size_class < kClassCount; ++size_class) {
     if (const Index slab = slabs_.kept_slab(size_class); slab != kNone) remove_slab(slab);
   }
@@ -52,13 +51,40 @@ void Heap::shed() noexcept {
   kept_region_ = kNone;
 }
 
+Buddy::Spot Heap::place_in_buddy(Request request) {
+  Buddy::Piece& recent = recent_for(request.size);
+  if (recent.size == request.size && (recent.spot.address & (request.alignment - 1)) == 0) {
+    return std::exchange(recent, {}).spot;
+  }
+  const Buddy::Spot spot = take_from_buddy(request);
+  const bool grown =
+      !spot && buddy_.free_bytes() < kMostIdleInRegions && add_region(next_region_size(request));
+  return grown ? take_from_buddy(request) : spot;
+}
+
+void Heap::keep_recent(Buddy::Piece piece) noexcept {
+  const Buddy::Piece old = std::exchange(recent_for(piece.size), piece);
+  if (old.spot) give_back_to_buddy(old);
+}
+
+void Heap::flush_recent() noexcept {
+  for (Buddy::Piece& piece : recent_) {
+    if (piece.spot) give_back_to_buddy(std::exchange(piece, {}));
+  }
+}
+
 Buddy::Spot Heap::take_from_buddy(Request request) noexcept {
-  const Buddy::Spot spot = buddy_.take(request);
+  Buddy::Spot spot = buddy_.take(request);
+  if (!spot) {
+    flush_recent();
+    spot = buddy_.take(request);
+  }
   if (spot.region == kept_region_) kept_region_ = kNone;
   return spot;
 }
 
-void Heap::give_back_to_buddy(Buddy::Spot spot, Bytes size) noexcept {
+void Heap::give_back_to_buddy(Buddy::Piece piece) noexcept {
+  const auto [spot, size] = piece;
   buddy_.give_back(spot, size);
   if (!buddy_.is_empty(spot.region)) return;
   if (kept_region_ != kNone) extents_.give_back(buddy_.remove_region(kept_region_), newest_);
@@ -89,14 +115,12 @@ bool Heap::add_slab(unsigned size_class) {
   return static_cast<bool>(spot);
 }
 
-void Heap::remove_slab(Index slab) noexcept {
-  const Slabs::Source source = slabs_.remove_slab(slab);
-  give_back_to_buddy(source.spot, source.size);
-}
+void Heap::remove_slab(Index slab) noexcept { give_back_to_buddy(slabs_.remove_slab(slab)); }
 
 void Heap::validate() const {
   std::uint64_t slots = 0;
   Bytes in_buddy = slabs_.slab_bytes();
+  for (const Buddy::Piece& piece : recent_) in_buddy += piece.size;
   Bytes in_extents = buddy_.region_bytes();
   for (Index index = 0; index < records_.capacity(); ++index) {
     const Record& record = records_[index];

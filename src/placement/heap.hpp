@@ -50,7 +50,7 @@ class Heap {
       if (slabs_.give_back(record.node, record.slot)) [[unlikely]]
         remove_slab(record.node);
     } else if (record.tier == Tier::buddy) {
-      give_back_to_buddy({record.node, record.address}, align_up(record.size, Buddy::kUnit));
+      keep_recent({{record.node, record.address}, align_up(record.size, Buddy::kUnit)});
     } else {
       extents_.give_back(record.node, stamp);
     }
@@ -71,7 +71,7 @@ class Heap {
     extents_.add(range, stamp);
   }
 
-  /// Returns the kept empty slabs and region to the extents.
+  /// Returns the recent buddy blocks and the kept empty slabs and region to the extents.
   void shed() noexcept;
 
   /// No free byte here has a later stamp. Slabs and regions keep none, and go back with this one.
@@ -96,8 +96,14 @@ class Heap {
   }
 
   Placement allocate_large(Request request, std::uint32_t serial);
+  Buddy::Spot place_in_buddy(Request request);
+  Buddy::Piece& recent_for(Bytes size) noexcept {
+    return recent_[size / Buddy::kUnit % recent_.size()];
+  }
+  void keep_recent(Buddy::Piece piece) noexcept;
+  void flush_recent() noexcept;
   Buddy::Spot take_from_buddy(Request request) noexcept;
-  void give_back_to_buddy(Buddy::Spot spot, Bytes size) noexcept;
+  void give_back_to_buddy(Buddy::Piece piece) noexcept;
   [[nodiscard]] Bytes next_region_size(Request request) const noexcept;
   bool add_region(Bytes size);
   bool add_slab(unsigned size_class);
@@ -108,6 +114,9 @@ class Heap {
   Index kept_region_ = kNone;  ///< The one region that is empty, if any.
   Records records_;
   Slabs slabs_;
+  /// Freed buddy blocks, unmerged, by size: a loop asks for the same sizes again. They are merged
+  /// before the buddy grows, so they cost no memory.
+  std::array<Buddy::Piece, 31> recent_;
   Buddy buddy_;
   Extents extents_;
 };

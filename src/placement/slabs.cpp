@@ -26,9 +26,9 @@ void Slabs::add_slab(unsigned size_class, Buddy::Spot spot, Address base) noexce
   slab_bytes_ += shape.slab_bytes;
 }
 
-Slabs::Source Slabs::remove_slab(Index index) noexcept {
+Buddy::Piece Slabs::remove_slab(Index index) noexcept {
   Slab& slab = slabs_[index];
-  const Source source{{slab.region, slab.begin}, kSizeClasses[slab.size_class].slab_bytes};
+  const Buddy::Piece source{{slab.region, slab.begin}, kSizeClasses[slab.size_class].slab_bytes};
   close(index);
   if (kept_[slab.size_class] == index) kept_[slab.size_class] = kNone;
   slab.size_class = kClassCount;

@@ -19,12 +19,6 @@ class Slabs {
     Address base = 0;
   };
 
-  /// The buddy block that a slab was carved from.
-  struct Source {
-    Buddy::Spot spot;
-    Bytes size = 0;
-  };
-
   Slabs() {
     open_.fill(kNone);
     kept_.fill(kNone);
@@ -33,8 +27,8 @@ class Slabs {
   /// Call before add_slab, which then cannot fail.
   void reserve_slab() { slabs_.reserve(1); }
   void add_slab(unsigned size_class, Buddy::Spot spot, Address base) noexcept;
-  /// The slab must be empty.
-  Source remove_slab(Index index) noexcept;
+  /// The slab must be empty. Returns what it was carved from.
+  Buddy::Piece remove_slab(Index index) noexcept;
 
   [[nodiscard]] bool has_slot(unsigned size_class) const noexcept {
     return open_[size_class] != kNone;

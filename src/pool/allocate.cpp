@@ -74,7 +74,8 @@ PoolCore::Attempt PoolCore::attempt(const Order& order) {
 
 Outcome PoolCore::attempt_until_deadline(const Order& order) {
   if (order.request.size > std::min(settings_.limit.bytes, settings_.device_memory)) {
-    return settings_.limit.bytes < settings_.device_memory ? Outcome::at_limit : Outcome::device_full;
+    return settings_.limit.bytes < settings_.device_memory ? Outcome::at_limit
+                                                           : Outcome::device_full;
   }
   Attempt last = attempt(order);
   if (last.outcome == Outcome::served) return last.outcome;

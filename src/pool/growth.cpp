@@ -9,7 +9,7 @@ namespace {
 // How far held may exceed peak live before pages move rather than being created. A miss below the
 // peak is one that a loop will repeat, so ending it for good is worth more.
 constexpr double kSlackAtNewPeak = 0.01;
-constexpr double kSlackBelowPeak = 0.025;
+constexpr double kSlackBelowPeak = 0.028;
 
 // The budget: a move is earned by each page created, and by this many allocations.
 constexpr std::uint64_t kAllocationsPerMove = 20;
@@ -30,12 +30,15 @@ Terms growth_terms(const Ledger& ledger, const Settings& settings, Bytes request
   const Stats& stats = ledger.stats();
   const Bytes demand = std::max(ledger.sure_peak_live(), stats.live_bytes + request);
   const std::uint64_t budget = stats.pages_created + stats.allocations / kAllocationsPerMove;
-  const double slack =
-      (demand > ledger.sure_peak_live() ? kSlackAtNewPeak : kSlackBelowPeak) +
+  const double slack = demand > ledger.sure_peak_live() ? kSlackAtNewPeak : kSlackBelowPeak;
+  const double overdraft =
       kSlackPerMoveOverBudget * static_cast<double>(excess(stats.pages_moved, budget));
-  const auto spare = static_cast<Bytes>(static_cast<double>(demand) * std::min(slack, 1.0));
+  const auto room_within = [&](double share) {
+    const auto spare = static_cast<Bytes>(static_cast<double>(demand) * std::min(share, 1.0));
+    return std::min(room, excess(demand + spare, stats.held_bytes));
+  };
   const Bytes ceiling = std::min(settings.limit.bytes, settings.device_memory);
-  return {room, excess(demand + spare, stats.held_bytes),
+  return {room, room_within(slack), room_within(slack + overdraft),
           settings.page_size != 0 ? settings.page_size : page_size_for(demand, ceiling)};
 }
 

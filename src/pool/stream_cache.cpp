@@ -16,7 +16,7 @@ bool StreamCache::try_free_in_capture(const BlockRef& block, CacheKey key) {
 }
 
 bool StreamCache::holds(const BlockRef& block) {
-  const std::lock_guard lock{lock_};
+  const BiasedLock::Hit lock{lock_};
   return find(block) != kNone;
 }
 

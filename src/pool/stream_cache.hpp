@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/spin_lock.hpp"
+#include "base/biased_lock.hpp"
 #include "placement/heap.hpp"
 #include "pool/access.hpp"
 #include "pool/pin.hpp"
@@ -47,7 +47,7 @@ class alignas(128) StreamCache {
 
   /// `bare` also refuses while a free is waiting for the stream's next call to be fenced.
   bool try_allocate(CacheKey key, Request request, Block& block, bool bare = false) {
-    const std::lock_guard lock{lock_};
+    const BiasedLock::Hit lock{lock_};
     if (key != key_ || (bare && timeline_->awaits_handle(heap_.newest()))) [[unlikely]]
       return false;
     return place(request, block);
@@ -56,7 +56,7 @@ class alignas(128) StreamCache {
   /// False, with nothing changed, unless the block is live here and `stream` is its only user.
   /// Sets `to_fence` if the caller must record the fence.
   bool try_free(const BlockRef& block, StreamKey stream, TimelinePtr* to_fence = nullptr) {
-    const std::lock_guard lock{lock_};
+    const BiasedLock::Hit lock{lock_};
     const Index record = find(block);
     if (record == kNone || heap_.records()[record].life != Life::live ||
         (stream != key_.stream && stream != kOwnStream)) [[unlikely]] {
@@ -133,7 +133,7 @@ class alignas(128) StreamCache {
     heap_.free(index, stamp);
   }
 
-  SpinLock lock_;
+  BiasedLock lock_;
   bool abandoned_ = false;
   std::uint32_t serial_;
   Index index_;

@@ -1,0 +1,48 @@
+// Granting and withdrawing a lock's bias.
+#include "base/biased_lock.hpp"
+
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace millpond::detail {
+namespace {
+
+bool membarrier(int command) noexcept { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
+bool has_membarrier() noexcept {
+  static const bool registered = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+  return registered;
+}
+
+}  // namespace
+
+BiasedLock::BiasedLock() noexcept : can_bias_{has_membarrier()} {}
+
+void BiasedLock::lock() noexcept {
+  spin_.lock();
+  const Seat* seat = bias_.load(std::memory_order_relaxed);
+  if (seat == nullptr || seat->thread == this_thread()) return;
+  bias_.store(nullptr);
+  run_ = 0;
+  if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) {
+    // A sandbox has closed the call since. No store stays unseen across several timer ticks.
+    can_bias_ = false;
+    const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds{50};
+    std::this_thread::sleep_until(end);
+  }
+  spin_until([seat] { return !seat->inside.load(std::memory_order_acquire); });
+}
+
+void BiasedLock::lock_and_count() noexcept {
+  lock();
+  run_ = runner_ == this_thread() ? run_ + 1 : 1;
+  runner_ = this_thread();
+  if (run_ != kHitsForBias || !can_bias_) return;
+  for (Seat& seat : seats_) {
+    if (seat.thread == nullptr) seat.thread = runner_;
+    if (seat.thread == runner_) return bias_.store(&seat, std::memory_order_release);
+  }
+}
+
+}  // namespace millpond::detail

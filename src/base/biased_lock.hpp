@@ -1,0 +1,80 @@
+// A lock that costs no atomic instruction for the thread that keeps taking it.
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "base/spin_lock.hpp"
+
+namespace millpond::detail {
+
+/// After a long run of hits by one thread, the lock is *biased* to it: that thread enters with a
+/// plain store and a load. Anyone else takes the spin lock, withdraws the bias, and has the kernel
+/// run a memory barrier on every thread, after which either it sees the owner's store or the owner
+/// sees the withdrawal. Without membarrier(2) this is just a spin lock.
+class BiasedLock {
+  /// A seat never changes thread, so a late store by a former owner harms nobody.
+  struct Seat {
+    const void* thread = nullptr;
+    std::atomic<bool> inside{false};
+  };
+
+ public:
+  /// The lock as a hit takes it.
+  class Hit {
+   public:
+    explicit Hit(BiasedLock& lock) noexcept : lock_{lock}, seat_{lock.try_sit()} {
+      if (seat_ == nullptr) [[unlikely]]
+        lock.lock_and_count();
+    }
+    Hit(const Hit&) = delete;
+    Hit& operator=(const Hit&) = delete;
+    ~Hit() {
+      if (seat_ != nullptr) [[likely]] {
+        seat_->inside.store(false, std::memory_order_release);
+      } else {
+        lock_.unlock();
+      }
+    }
+
+   private:
+    BiasedLock& lock_;
+    Seat* seat_;
+  };
+
+  /// Withdrawing a bias costs microseconds, so it has to be earned by this many hits in a row.
+  static constexpr unsigned kHitsForBias = 2048;
+
+  BiasedLock() noexcept;
+
+  void lock() noexcept;
+  void unlock() noexcept { spin_.unlock(); }
+
+  [[nodiscard]] bool is_biased() const noexcept { return bias_.load() != nullptr; }
+
+ private:
+  static const void* this_thread() noexcept { return __builtin_thread_pointer(); }
+
+  Seat* try_sit() noexcept {
+    Seat* seat = bias_.load(std::memory_order_acquire);
+    if (seat == nullptr || seat->thread != this_thread()) [[unlikely]]
+      return nullptr;
+    seat->inside.store(true, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (bias_.load(std::memory_order_acquire) == seat) [[likely]]
+      return seat;
+    seat->inside.store(false, std::memory_order_release);
+    return nullptr;
+  }
+
+  void lock_and_count() noexcept;
+
+  std::atomic<Seat*> bias_{nullptr};
+  SpinLock spin_;  // Guards the rest, and every change of the bias.
+  bool can_bias_;
+  unsigned run_ = 0;
+  const void* runner_ = nullptr;
+  std::array<Seat, 4> seats_;
+};
+
+}  // namespace millpond::detail
