@@ -14,6 +14,14 @@ Capture* Machine::blocking_capture(const Context& context) const {
   return nullptr;
 }
 
+void Machine::destroy_unowned_objects() {
+  for (const auto& object : unowned_objects) {
+    for (const Clock& launch : object->launches) scheduler.observe(launch, ++now);
+    object->destroy(object->pointer);
+  }
+  unowned_objects.clear();
+}
+
 void Machine::check_unsafe_call() {
   const CUstreamCaptureMode mode = this_thread().capture_mode;
   bool forbidden = false;
@@ -113,7 +121,11 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     const auto graph = m.executables[executable];
     for (const Work& work : graph->work) m.submit(m.stream(stream), work);
     // The launch keeps the user objects until it ends.
-    m.submit(m.stream(stream), {[graph](const Actor&) {}, {}});
+    m.submit(m.stream(stream), {[graph](const Actor& end) {
+                                  for (const auto& object : graph->objects)
+                                    object->launches.push_back(end.clock);
+                                },
+                                {}});
   });
 }
 
@@ -130,8 +142,8 @@ CUresult cuUserObjectCreate(CUuserObject* object, void* pointer, CUhostFn destro
   return enter(__func__, [&](Machine& m) {
     require(flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     require(references == 1, CUDA_ERROR_NOT_SUPPORTED);
-    // It is destroyed under the lock, so a destructor that calls the driver hangs, as it may.
-    *object = m.user_objects.add(std::shared_ptr<void>{pointer, destroy});
+    const auto disown = [&m](UserObject* last) { m.unowned_objects.emplace_back(last); };
+    *object = m.user_objects.add({new UserObject{pointer, destroy, {}}, disown});
   });
 }
 

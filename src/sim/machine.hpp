@@ -34,9 +34,15 @@ struct Context {
   std::set<std::uint64_t> blocking;  ///< The ids of the streams that order with the legacy one.
 };
 
+struct UserObject {
+  void* pointer = nullptr;
+  CUhostFn destroy = nullptr;
+  std::vector<Clock> launches;  ///< Its destruction tells the host that these have ended.
+};
+
 struct Graph {
-  std::vector<Work> work;                      ///< In the order of capture, which is a valid one.
-  std::vector<std::shared_ptr<void>> objects;  ///< Its user objects.
+  std::vector<Work> work;  ///< In the order of capture, which is a valid one.
+  std::vector<std::shared_ptr<UserObject>> objects;
 };
 
 struct Capture {
@@ -80,12 +86,13 @@ struct Machine {
   Scheduler scheduler;
   std::array<Context, kMostDevices> contexts;
   std::vector<std::shared_ptr<Capture>> captures;
+  std::vector<std::unique_ptr<UserObject>> unowned_objects;
   std::set<void*> host_memory;
   Handles<CUstream, Stream> streams{"stream"};
   Handles<CUevent, Event> events{"event"};
   Handles<CUgraph, Graph> graphs{"graph"};
   Handles<CUgraphExec, Graph> executables{"executable graph"};
-  Handles<CUuserObject, void> user_objects{"user object"};
+  Handles<CUuserObject, UserObject> user_objects{"user object"};
   Handles<CUmemoryPool, MemoryPool> memory_pools{"memory pool"};
   Handles<CUmemGenericAllocationHandle, Physical> physicals{"memory handle"};
 
@@ -104,6 +111,8 @@ struct Machine {
   void wait(const Clock& clock);
 
   // capture.cpp
+  /// Under the lock, so a destructor that calls the driver hangs, as it may on a real one.
+  void destroy_unowned_objects();
   [[nodiscard]] Capture* blocking_capture(const Context& context) const;
   /// For calls that the thread's capture mode may forbid.
   void check_unsafe_call();
@@ -131,14 +140,16 @@ CUresult enter(const char* call, Body body, Fallible fallible = Fallible::yes) {
   const CUresult injected = m.hooked ? run_hook(call) : CUDA_SUCCESS;
   if (injected != CUDA_SUCCESS && fallible == Fallible::yes) return injected;
   const std::lock_guard lock{m.mutex};
+  CUresult status = CUDA_SUCCESS;
   try {
     require(m.initialised, CUDA_ERROR_NOT_INITIALIZED);
     m.scheduler.run(++m.now);
     body(m);
-    return CUDA_SUCCESS;
   } catch (const Refusal& refusal) {
-    return refusal.status;
+    status = refusal.status;
   }
+  if (!m.unowned_objects.empty()) m.destroy_unowned_objects();
+  return status;
 }
 
 }  // namespace millpond::sim

@@ -46,7 +46,8 @@ void Memory::free_reservation(std::uint64_t address, std::uint64_t size) {
 void Memory::map(std::uint64_t address, Mapping mapping) {
   const std::uint64_t end = address + mapping.physical->size;
   auto reservation = reservations_.upper_bound(address);
-  require(address % kGranule == 0 && reservation-- != reservations_.begin());
+  require(address % kGranule == 0 && reservation != reservations_.begin());
+  --reservation;
   require(end <= reservation->first + reservation->second);
   if (const auto next = mappings_.lower_bound(end); next != mappings_.begin()) {
     require(std::prev(next)->first + std::prev(next)->second.physical->size <= address);
@@ -106,14 +107,13 @@ template <typename Touch>
 void Memory::access(std::uint64_t address, std::uint64_t size, const Actor& actor, Touch touch) {
   const auto who = [&] { return "stream " + std::to_string(actor.use->stream); };
   for (const std::uint64_t end = address + size; address < end;) {
-    auto position = mappings_.upper_bound(address);
+    const auto after = mappings_.upper_bound(address);
+    if (after == mappings_.begin()) return report(who() + " used unmapped memory");
+    auto& [base, mapping] = *std::prev(after);
     // A mapping made after the work was enqueued is not the one that it meant.
-    if (position-- == mappings_.begin() ||
-        address >= position->first + position->second.physical->size ||
-        position->second.made_at > actor.enqueued_at) {
+    if (address >= base + mapping.physical->size || mapping.made_at > actor.enqueued_at) {
       return report(who() + " used unmapped memory");
     }
-    auto& [base, mapping] = *position;
     if (((*mapping.access >> actor.device) & 1U) == 0) {
       return report(who() + " used memory that its device has no access to");
     }
