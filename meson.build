@@ -57,3 +57,13 @@ spdlog_headers = dependency('spdlog', include_type: 'system').partial_dependency
 
 subdir('src')
 subdir('bench')
+
+doctest = dependency(
+  'doctest',
+  include_type: 'system',
+  required: get_option('tests').disable_auto_if(meson.is_subproject()),
+)
+if doctest.found()
+  subdir('docs/examples')
+  subdir('test')
+endif

@@ -1,0 +1,135 @@
+// Moving pages.
+#include "support/hooks.hpp"
+
+namespace millpond::test {
+namespace {
+
+/// Fills `total` bytes with blocks and frees every second one. Returns those that stay.
+std::vector<Block> checkerboard(const Rig& rig, const Pool& pool, const Stream& stream, Bytes total,
+                                Bytes size) {
+  std::vector<Block> all(total / size);
+  for (Block& block : all) block = pool.allocate(size, stream);
+  std::vector<Block> kept;
+  for (std::uint32_t i = 0; i < all.size(); ++i) {
+    rig.fill(all[i], i / 2 + 1, stream);
+    rig.expect(all[i], i / 2 + 1, stream);
+    i % 2 == 0 ? pool.deallocate(all[i], stream) : kept.push_back(all[i]);
+  }
+  return kept;
+}
+
+void expect_intact(const Rig& rig, const std::vector<Block>& kept, const Stream& stream) {
+  for (std::uint32_t word = 0; const Block& block : kept) rig.expect(block, ++word, stream);
+}
+
+}  // namespace
+
+CONTRACT_TEST("small live blocks do not pin the huge range that they were cut from") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const Pool pool = rig.pool("limit=16GiB");
+  pool.deallocate(pool.allocate(11 * kGiB, stream), stream);
+  for (int i = 0; i < 30; ++i) static_cast<void>(pool.allocate(17 * kMiB, stream));
+  rig.fill(pool.allocate(11 * kGiB, stream), 1, stream);
+  CHECK(pool.stats().peak_held_bytes < 12 * kGiB);
+}
+
+CONTRACT_TEST("scattered free pages make one large block, and live data stays") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const Pool pool = rig.pool("limit=16GiB");
+  const auto kept = checkerboard(rig, pool, stream, 16 * kGiB, 64 * kMiB);
+  const std::uint64_t created = pool.stats().pages_created;
+  const Block large = pool.allocate(7 * kGiB, stream);
+  rig.fill(large, 0xbad, stream);
+  expect_intact(rig, kept, stream);
+  rig.expect(large, 0xbad, stream);
+  CHECK(pool.stats().pages_created == created);
+  CHECK(pool.stats().pages_moved > 0);
+  validate(pool);
+}
+
+CONTRACT_TEST("a busy stream moves its own pages at once, and their old addresses stay mapped") {
+  Rig rig;
+  const Stream stream{rig.gpu};
+  const Stream other{rig.gpu};
+  const Pool pool = rig.pool("max_wait=0");
+  const Gate gate = rig.gate(stream);
+  const auto kept = checkerboard(rig, pool, stream, 128 * kMiB, 16 * kMiB);
+  const Block moved = pool.allocate(64 * kMiB, stream);
+  rig.fill(moved, 0xbad, stream);
+  rig.expect(moved, 0xbad, stream);
+  CHECK(pool.stats().pages_moved > 0);
+  pool.deallocate(moved, stream);
+
+  // The fence went with the pages, and the old addresses are out of use.
+  const Bytes held = pool.stats().held_bytes;
+  CHECK(pool.trim() == 0);
+  const Block elsewhere = pool.allocate(16 * kMiB, other);
+  rig.fill(elsewhere, 9, other);
+  CHECK(elsewhere.pool_offset() >= 128 * kMiB);
+  CHECK(pool.stats().held_bytes == held + 16 * kMiB);
+  CHECK(Rig::is_busy(stream));
+
+  gate.open();
+  expect_intact(rig, kept, stream);
+  rig.expect(elsewhere, 9, other);
+  CHECK(rig.mismatch() == 0);
+  pool.trim();
+  CHECK(pool.stats().held_bytes == 80 * kMiB);
+  if (g_simulator != nullptr) CHECK(g_simulator->tally(0).mappings == 40);
+}
+
+TEST_CASE("a miss builds on the free bytes at the end of a range") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const Pool pool = rig.pool("page_size=2MiB");
+  const Block first = pool.allocate(100 * kMiB, stream);
+  pool.deallocate(first, stream);
+  CHECK(pool.allocate(110 * kMiB, stream).data() == first.data());
+  CHECK(pool.stats().pages_created == 55);
+  CHECK(pool.stats().pages_moved == 0);
+}
+
+TEST_CASE("idle pages come from the smallest free ranges first") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const Pool pool = rig.pool("limit=70MiB");
+  std::vector<Block> freed;
+  for (const Bytes size : {30 * kMiB, 10 * kMiB, 24 * kMiB}) {
+    freed.push_back(pool.allocate(size, stream));
+    static_cast<void>(pool.allocate(2 * kMiB, stream));
+  }
+  for (const Block& block : freed) pool.deallocate(block, stream);
+  CHECK(pool.allocate(34 * kMiB, stream));
+  CHECK(pool.allocate(30 * kMiB, stream).data() == freed[0].data());
+  CHECK(pool.stats().pages_moved == 17);
+}
+
+TEST_CASE("under random churn the pool grows rather than move for ever, unless it is limited") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const auto churn = [&](const std::string& options) {
+    const Pool pool = rig.pool(options);
+    Random random{1};
+    std::vector<Block> live;
+    Bytes bytes = 0;
+    for (int i = 0; i < 10'000; ++i) {
+      const Bytes size = 1 + random.below(256 * kMiB);
+      for (bytes += size; bytes > 16'000 * kMiB;) {
+        const Block victim = random.take_from(live);
+        bytes -= victim.size();
+        pool.deallocate(victim, stream);
+      }
+      live.push_back(pool.allocate(size, stream));
+    }
+    return pool.stats();
+  };
+  const Stats free = churn("");
+  CHECK(free.pages_moved < 20'000);
+  CHECK(free.peak_held_bytes < 20'000 * kMiB);
+  const Stats limited = churn("limit=17600MiB");
+  CHECK(limited.pages_moved > free.pages_moved);
+}
+
+}  // namespace millpond::test

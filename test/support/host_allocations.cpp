@@ -1,0 +1,28 @@
+// Counts each thread's calls of operator new.
+#include <cstdint>
+#include <cstdlib>
+#include <new>
+
+#include "support/hooks.hpp"
+
+namespace {
+
+thread_local std::uint64_t t_count = 0;
+
+}  // namespace
+
+std::uint64_t millpond::test::host_allocations() { return t_count; }
+
+void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  ++t_count;
+  return std::malloc(size != 0 ? size : 1);
+}
+
+void* operator new(std::size_t size) {
+  void* memory = operator new(size, std::nothrow);
+  if (memory == nullptr) throw std::bad_alloc{};
+  return memory;
+}
+
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }

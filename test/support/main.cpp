@@ -1,0 +1,118 @@
+// Runs the tests on each driver in turn, and adds up the results.
+//
+// Usage: millpond-tests [--driver=sim|gpu] [doctest's options]
+#define DOCTEST_CONFIG_IMPLEMENT
+#include <doctest/doctest.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <iostream>
+#include <span>
+
+#include "cli/simulator.hpp"
+#include "millpond/millpond.hpp"
+#include "support/rig.hpp"
+
+namespace {
+
+struct Counts {
+  unsigned passed = 0;
+  unsigned failed = 0;
+  unsigned skipped = 0;
+};
+
+Counts* g_counts = nullptr;  // Shared with the children.
+
+struct Counter : doctest::IReporter {
+  explicit Counter(const doctest::ContextOptions& /*options*/) {}
+
+  void test_case_end(const doctest::CurrentTestCaseStats& stats) override {
+    ++(stats.testCaseSuccess ? g_counts->passed : g_counts->failed);
+  }
+  void report_query(const doctest::QueryData& data) override {
+    if (data.run_stats != nullptr) g_counts->skipped += data.run_stats->numTestCasesPassingFilters;
+  }
+
+  void test_run_start() override {}
+  void test_run_end(const doctest::TestRunStats& /*stats*/) override {}
+  void test_case_start(const doctest::TestCaseData& /*data*/) override {}
+  void test_case_reenter(const doctest::TestCaseData& /*data*/) override {}
+  void test_case_exception(const doctest::TestCaseException& /*exception*/) override {}
+  void subcase_start(const doctest::SubcaseSignature& /*signature*/) override {}
+  void subcase_end() override {}
+  void log_assert(const doctest::AssertData& /*data*/) override {}
+  void log_message(const doctest::MessageData& /*data*/) override {}
+  void test_case_skipped(const doctest::TestCaseData& /*data*/) override {}
+};
+
+REGISTER_LISTENER("counter", 1, Counter);
+
+int gpu_count() try { return millpond::device_count(); } catch (const millpond::Error&) {
+  return 0;
+}
+
+void run_suite(int argc, char** argv, const char* suite, const char* lacking) {
+  doctest::Context context{argc, argv};
+  context.addFilter("test-suite", suite);
+  context.setOption("no-intro", true);
+  if (lacking != nullptr) {
+    std::cout << "skipping the " << suite << " suite: " << lacking << '\n';
+    context.setOption("count", true);
+    context.setOption("out", "/dev/null");
+  }
+  context.run();
+}
+
+void run_on(std::string_view driver, int argc, char** argv) {
+  std::cout << "== driver: " << driver << '\n';
+  if (driver == "sim") {
+    millpond::test::g_simulator = &millpond::cli::use_simulator({});
+    return run_suite(argc, argv, "*", nullptr);
+  }
+  // A gate holds its stream's hardware queue, and would deadlock with a kernel loaded late.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);  // NOLINT(concurrency-mt-unsafe)
+  setenv("CUDA_MODULE_LOADING", "EAGER", 1);       // NOLINT(concurrency-mt-unsafe)
+  const int gpus = gpu_count();
+  // Keeps the context between tests, since making one is slow.
+  const auto kept = gpus > 0 ? std::optional{millpond::Context{0}} : std::nullopt;
+  run_suite(argc, argv, "contract", gpus < 1 ? "no GPU" : nullptr);
+  run_suite(argc, argv, "two devices", gpus < 2 ? "fewer than two GPUs" : nullptr);
+}
+
+/// A process can have only one driver.
+void run_in_child(std::string_view driver, int argc, char** argv) {
+  std::cout.flush();
+  const pid_t child = fork();
+  if (child == 0) {
+    run_on(driver, argc, argv);
+    std::exit(0);  // NOLINT(concurrency-mt-unsafe)
+  }
+  int status = 0;
+  if (child < 0 || waitpid(child, &status, 0) != child || status != 0) {
+    std::cout << "the tests on " << driver << " ended abnormally, with status " << status << '\n';
+    ++g_counts->failed;
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  void* shared =
+      mmap(nullptr, sizeof(Counts), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (shared == MAP_FAILED) return 1;
+  g_counts = new (shared) Counts;
+  unsetenv("MILLPOND_CONF");  // NOLINT(concurrency-mt-unsafe)
+
+  std::string_view only;
+  for (const std::string_view argument : std::span{argv, static_cast<std::size_t>(argc)}) {
+    if (argument.starts_with("--driver=")) only = argument.substr(argument.find('=') + 1);
+  }
+  for (const std::string_view driver : {"sim", "gpu"}) {
+    if (only.empty() || only == driver) run_in_child(driver, argc, argv);
+  }
+  const auto [passed, failed, skipped] = *g_counts;
+  std::cout << passed << " passed, " << failed << " failed, " << skipped << " skipped\n";
+  return failed == 0 && passed + skipped != 0 ? 0 : 1;
+}
