@@ -25,19 +25,19 @@ if cuda_roots == ['']
 endif
 cuda_root = ''
 foreach root : cuda_roots
-  if cuda_root == '' and fs.is_file(root / 'include/cuda.h')
-    cuda_root = root
+  header = root / 'include/cuda.h'
+  if cuda_root == '' and fs.is_file(header)
+    if cpp.get_define('CUDA_VERSION', prefix: '#include "@0@"'.format(header)).to_int() >= 12000
+      cuda_root = root
+    endif
   endif
 endforeach
 if cuda_root == ''
-  error('cuda.h was not found. Run ./dev build, which fetches it, or pass -Dtoolkit_root=DIR.')
+  error('Found no cuda.h of CUDA 12.0 or later. ./dev build fetches it; or pass -Dtoolkit_root=DIR.')
 endif
 cuda_headers = declare_dependency(
   compile_args: cuda_root == '/usr' ? [] : ['-isystem' + cuda_root / 'include'],
 )
-if cpp.get_define('CUDA_VERSION', prefix: '#include <cuda.h>', dependencies: cuda_headers).to_int() < 12000
-  error(cuda_root / 'include/cuda.h', 'is older than CUDA 12.0; pass -Dtoolkit_root=DIR.')
-endif
 
 threads = dependency('threads')
 dl = cpp.find_library('dl', required: false)

@@ -55,7 +55,8 @@ core = static_library(
   'stats/ledger.cpp',
   'stats/stats.cpp',
   dependencies: [internals, spdlog_headers],
-  cpp_args: '-fno-semantic-interposition',
+  # Vectorising small structs makes wide loads of narrow stores, which stalls every hit.
+  cpp_args: ['-fno-semantic-interposition', '-fno-tree-slp-vectorize'],
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )

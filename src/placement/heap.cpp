@@ -51,10 +51,11 @@ void Heap::shed() noexcept {
   kept_region_ = kNone;
 }
 
-Buddy::Spot Heap::place_in_buddy(Request request) {
+inline Buddy::Spot Heap::place_in_buddy(Request request) {
   Buddy::Piece& recent = recent_for(request.size);
   if (recent.size == request.size && (recent.spot.address & (request.alignment - 1)) == 0) {
-    return std::exchange(recent, {}).spot;
+    recent.size = 0;
+    return recent.spot;
   }
   const Buddy::Spot spot = take_from_buddy(request);
   const bool grown =
@@ -62,14 +63,9 @@ Buddy::Spot Heap::place_in_buddy(Request request) {
   return grown ? take_from_buddy(request) : spot;
 }
 
-void Heap::keep_recent(Buddy::Piece piece) noexcept {
-  const Buddy::Piece old = std::exchange(recent_for(piece.size), piece);
-  if (old.spot) give_back_to_buddy(old);
-}
-
 void Heap::flush_recent() noexcept {
   for (Buddy::Piece& piece : recent_) {
-    if (piece.spot) give_back_to_buddy(std::exchange(piece, {}));
+    if (piece.size != 0) give_back_to_buddy(std::exchange(piece, {}));
   }
 }
 
@@ -83,7 +79,7 @@ Buddy::Spot Heap::take_from_buddy(Request request) noexcept {
   return spot;
 }
 
-void Heap::give_back_to_buddy(Buddy::Piece piece) noexcept {
+void Heap::give_back_to_buddy(const Buddy::Piece& piece) noexcept {
   const auto [spot, size] = piece;
   buddy_.give_back(spot, size);
   if (!buddy_.is_empty(spot.region)) return;

@@ -50,7 +50,7 @@ class Heap {
       if (slabs_.give_back(record.node, record.slot)) [[unlikely]]
         remove_slab(record.node);
     } else if (record.tier == Tier::buddy) {
-      keep_recent({{record.node, record.address}, align_up(record.size, Buddy::kUnit)});
+      keep_recent({record.node, record.address}, align_up(record.size, Buddy::kUnit));
     } else {
       extents_.give_back(record.node, stamp);
     }
@@ -98,12 +98,17 @@ class Heap {
   Placement allocate_large(Request request, std::uint32_t serial);
   Buddy::Spot place_in_buddy(Request request);
   Buddy::Piece& recent_for(Bytes size) noexcept {
-    return recent_[size / Buddy::kUnit % recent_.size()];
+    return recent_[(size / Buddy::kUnit + size / Buddy::kUnit / recent_.size()) % recent_.size()];
   }
-  void keep_recent(Buddy::Piece piece) noexcept;
+  void keep_recent(Buddy::Spot spot, Bytes size) noexcept {
+    Buddy::Piece& recent = recent_for(size);
+    if (recent.size != 0) give_back_to_buddy(recent);
+    recent.spot = spot;
+    recent.size = size;
+  }
   void flush_recent() noexcept;
   Buddy::Spot take_from_buddy(Request request) noexcept;
-  void give_back_to_buddy(Buddy::Piece piece) noexcept;
+  void give_back_to_buddy(const Buddy::Piece& piece) noexcept;
   [[nodiscard]] Bytes next_region_size(Request request) const noexcept;
   bool add_region(Bytes size);
   bool add_slab(unsigned size_class);
@@ -116,7 +121,7 @@ class Heap {
   Slabs slabs_;
   /// Freed buddy blocks, unmerged, by size: a loop asks for the same sizes again. They are merged
   /// before the buddy grows, so they cost no memory.
-  std::array<Buddy::Piece, 31> recent_;
+  std::array<Buddy::Piece, 32> recent_;
   Buddy buddy_;
   Extents extents_;
 };

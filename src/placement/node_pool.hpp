@@ -41,9 +41,9 @@ class NodePool {
 
  private:
   [[gnu::noinline]] void grow(Index count) {
-    // An eighth at a time keeps the host memory per block close to the size of its nodes.
+    // A sixteenth at a time keeps the host memory per block close to the size of its nodes.
     const std::size_t old_size = nodes_.size();
-    const std::size_t new_size = old_size + old_size / 8 + count + 8;
+    const std::size_t new_size = old_size + old_size / 16 + count + 8;
     if (new_size >= kNone / 2) throw std::bad_alloc{};
     nodes_.reserve(new_size);
     nodes_.resize(new_size);

@@ -4,17 +4,22 @@
 namespace millpond::detail {
 
 void Caller::identify_captured(const void* name) {
+  // Once its capture is invalidated a stream will not say, and the pool's context stands in.
+  CUcontext own = nullptr;
+  const CUresult status = api().cuStreamGetCtx(handle_, &own);
+  if (status != CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) check(status, "cuStreamGetCtx");
+  if (status == CUDA_SUCCESS) context_ = own;
   // A private pool keeps this key between captures, when a reset may bring the handle round again.
-  const std::uint64_t context = context_id(context_of(handle_)) % 4096;
+  const std::uint64_t context = context_id(context_) % 4096;
   kind_ = Kind::captured;
   key_ = make_key(KeyKind::captured, reinterpret_cast<std::uintptr_t>(name) ^ (context << 48));
 }
 
-void Caller::identify_default(CUcontext fallback) {
-  context_ = current_context();
-  if (context_ == nullptr) {
-    context_ = fallback;
-    scope_.emplace(fallback);
+void Caller::identify_default() {
+  if (CUcontext current = current_context()) {
+    context_ = current;
+  } else {
+    scope_.emplace(context_);
   }
   if (handle_ == CU_STREAM_LEGACY) {
     kind_ = Kind::legacy;
@@ -37,7 +42,7 @@ TimelinePtr Caller::timeline() const {
     return attachment_->timeline();
   }
   if (kind_ == Kind::legacy) return legacy_timeline(context_);
-  return is_bare() ? stream_timeline(key_, handle_) : unknown_timeline(context_of(handle_));
+  return is_bare() ? stream_timeline(key_, handle_) : unknown_timeline(context_);
 }
 
 }  // namespace millpond::detail

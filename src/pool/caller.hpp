@@ -19,9 +19,9 @@ class Caller {
         kind_{attachment.is_legacy() ? Kind::legacy : Kind::attached} {}
 
   /// A default stream is the current context's, as in CUDA, or `fallback`'s if there is none.
-  Caller(CUstream handle, CUcontext fallback) : handle_{handle} {
+  Caller(CUstream handle, CUcontext fallback) : handle_{handle}, context_{fallback} {
     if (handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) [[unlikely]] {
-      identify_default(fallback);
+      identify_default();
     } else {
       identify(handle);
     }
@@ -52,11 +52,11 @@ class Caller {
   }
 
   void identify_captured(const void* name);
-  void identify_default(CUcontext fallback);
+  void identify_default();
 
   const Attachment* attachment_ = nullptr;
   CUstream handle_;
-  CUcontext context_ = nullptr;  // Of a bare default stream.
+  CUcontext context_ = nullptr;  // Of a bare stream that is a default one or is capturing.
   StreamKey key_ = 0;
   Kind kind_ = Kind::bare;
   std::optional<ContextScope> scope_;

@@ -58,9 +58,11 @@ CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
   });
 }
 
-CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
   return enter(__func__, [&](Machine& m) {
-    *context = reinterpret_cast<CUcontext>(m.stream(stream).context);
+    const Stream& stream = m.stream(handle);
+    require(!stream.capture || !stream.capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    *context = reinterpret_cast<CUcontext>(stream.context);
   });
 }
 

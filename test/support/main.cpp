@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <iostream>
 #include <span>
@@ -59,8 +60,8 @@ void run_suite(int argc, char** argv, const char* suite, const char* lacking) {
   context.setOption("no-intro", true);
   if (lacking != nullptr) {
     std::cout << "skipping the " << suite << " suite: " << lacking << '\n';
-    context.setOption("count", true);
-    context.setOption("out", "/dev/null");
+    const std::array<const char*, 2> only_count{"--count", "--out=/dev/null"};
+    context.applyCommandLine(only_count.size(), only_count.data());
   }
   context.run();
 }
