@@ -107,6 +107,7 @@ nlohmann::ordered_json to_json(const Results& results) {
 int run(int argc, char** argv) {
   Arguments arguments;
   std::vector<std::string> variants;
+  variants.reserve(kContenders.size());
   for (const Contender& contender : kContenders) variants.emplace_back(contender.variant);
 
   CLI::App app{"Measures millpond beside its peers.", "millpond-bench"};

@@ -1,6 +1,7 @@
 // The exceptions that millpond throws.
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 
@@ -8,7 +9,7 @@
 
 namespace millpond {
 
-enum class ErrorCode : int {
+enum class ErrorCode : std::uint8_t {
   invalid_value = 1,  ///< A bad size, alignment, option, stream or pointer. Nothing changed.
   out_of_memory = 2,  ///< Thrown as OutOfMemory.
   no_driver = 3,      ///< The NVIDIA driver is missing or older than CUDA 12.0.

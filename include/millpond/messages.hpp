@@ -1,6 +1,7 @@
 // Where millpond's warnings go.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string_view>
 
@@ -8,7 +9,7 @@
 
 namespace millpond {
 
-enum class LogLevel : int { debug = 10, info = 20, warning = 30, error = 40 };
+enum class LogLevel : std::uint8_t { debug = 10, info = 20, warning = 30, error = 40 };
 
 using LogHandler = std::function<void(LogLevel level, std::string_view message)>;
 

@@ -27,8 +27,10 @@ enum class NullStream : std::uint8_t { legacy = 1, per_thread = 2 };
 class BareStream {
  public:
   explicit BareStream(CUstream_st* handle, NullStream null = MILLPOND_NULL_STREAM) noexcept
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      : handle_{handle != nullptr ? handle : reinterpret_cast<CUstream_st*>(std::uintptr_t(null))} {
+      : handle_{handle} {
+    const auto number = static_cast<std::uintptr_t>(null);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    if (handle == nullptr) handle_ = reinterpret_cast<CUstream_st*>(number);
   }
 
   [[nodiscard]] CUstream_st* native_handle() const noexcept { return handle_; }
@@ -38,6 +40,7 @@ class BareStream {
 };
 
 /// An attached stream: frees on it make no driver call. Copies share one stream.
+/// After a device reset it may still be freed on and destroyed, but not allocated on.
 class MILLPOND_API Stream {
  public:
   /// Creates a non-blocking stream, which is destroyed with the last copy.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <future>
 #include <memory>
 #include <span>
 #include <vector>
@@ -83,6 +84,13 @@ class Backing {
   /// Gives back the pages that lie wholly in `idle`, which nothing can still be using, until
   /// held is down to `goal`. Returns their addresses.
   virtual std::vector<Range> release(std::span<const Range> idle, Bytes goal) = 0;
+
+  /// Released memory counts as held until the driver has really taken it.
+  [[nodiscard]] virtual bool is_releasing() const noexcept { return false; }
+  /// Counts what the driver has taken since, and tries again what it refused.
+  virtual void finish_releases() {}
+  /// Valid while a release is running in the background.
+  [[nodiscard]] virtual std::shared_future<bool> pending_release() const { return {}; }
 
   virtual void enable_peer_access(const ContextPtr& peer) = 0;
 

@@ -1,9 +1,15 @@
 // The direct backing: one cuMemAlloc for each block.
 #include "backing/segments.hpp"
-#include "millpond/error.hpp"
+#include "driver/barrier.hpp"
 
 namespace millpond::detail {
 namespace {
+
+Bytes total_size(const std::vector<Range>& ranges) {
+  Bytes bytes = 0;
+  for (const Range& range : ranges) bytes += range.size();
+  return bytes;
+}
 
 class DirectBacking final : public SegmentBacking {
  public:
@@ -20,10 +26,27 @@ class DirectBacking final : public SegmentBacking {
   bool move_to(const ContextPtr& context) override {
     context_ = context;
     forget_segments();
+    batches_.clear();
     return false;
   }
 
- private:
+  [[nodiscard]] bool is_releasing() const noexcept override { return !batches_.empty(); }
+
+  [[nodiscard]] std::shared_future<bool> pending_release() const override {
+    return batches_.empty() ? std::shared_future<bool>{} : batches_.front().done;
+  }
+
+  void finish_releases() override {
+    for (std::size_t i = batches_.size(); i-- != 0;) {
+      const Batch batch = batches_[i];
+      if (batch.done.wait_for(std::chrono::seconds{0}) != std::future_status::ready) continue;
+      if (!batch.left->empty()) start_freeing(*batch.left);
+      count_releases(batch.count - batch.left->size(), batch.bytes - total_size(*batch.left));
+      batches_.erase(batches_.begin() + static_cast<std::ptrdiff_t>(i));
+    }
+  }
+
+ protected:
   [[nodiscard]] Bytes segment_size(Bytes least, Bytes /*room*/) const override { return least; }
 
   Address allocate_segment(Bytes size) override {
@@ -33,16 +56,37 @@ class DirectBacking final : public SegmentBacking {
     return begin;
   }
 
-  bool free_segment(Address begin) override {
-    if (context_->gone()) return true;
-    try {
-      const ContextScope scope{context_->handle()};
-      return api().cuMemFree(begin) == CUDA_SUCCESS;
-    } catch (const Error&) {
-      return false;
-    }
+  void free_segments(std::vector<Range>& segments) override {
+    if (!segments.empty()) start_freeing(segments);
   }
 
+  [[nodiscard]] Bytes releasing_bytes() const noexcept override {
+    Bytes bytes = 0;
+    for (const Batch& batch : batches_) bytes += batch.bytes;
+    return bytes;
+  }
+
+ private:
+  struct Batch {
+    std::shared_future<bool> done;
+    std::shared_ptr<std::vector<Range>> left;  ///< The thread's until it is done.
+    Bytes bytes = 0;
+    std::size_t count = 0;
+  };
+
+  /// cuMemFree waits for the whole device, which must not happen under the pool's lock.
+  void start_freeing(const std::vector<Range>& segments) {
+    Batch batch{
+        {}, std::make_shared<std::vector<Range>>(segments), total_size(segments), segments.size()};
+    batches_.reserve(batches_.size() + 1);
+    batch.done = run_detached(context_, [left = batch.left] {
+      std::erase_if(*left, [](const Range& s) { return api().cuMemFree(s.begin) == CUDA_SUCCESS; });
+      return left->empty();
+    });
+    batches_.push_back(std::move(batch));
+  }
+
+  std::vector<Batch> batches_;
   ContextPtr context_;
 };
 

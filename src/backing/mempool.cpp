@@ -40,7 +40,7 @@ class MempoolBacking final : public SegmentBacking {
     return true;
   }
 
- private:
+ protected:
   [[nodiscard]] Bytes segment_size(Bytes least, Bytes room) const override {
     const Bytes usual = align_up(least, kStep);
     return usual <= room ? usual : align_up(least, kSmallestStep);
@@ -57,7 +57,13 @@ class MempoolBacking final : public SegmentBacking {
     return begin;
   }
 
-  bool free_segment(Address begin) override {
+  void free_segments(std::vector<Range>& segments) override {
+    std::erase_if(segments, [this](const Range& segment) { return !free_segment(segment.begin); });
+    for (const Range& segment : segments) count_releases(1, segment.size());
+  }
+
+ private:
+  bool free_segment(Address begin) {
     if (api().cuMemFreeAsync(begin, stream_.get()) != CUDA_SUCCESS) return false;
     api().cuStreamSynchronize(stream_.get());
     api().cuMemPoolTrimTo(pool_, 0);

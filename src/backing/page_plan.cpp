@@ -60,11 +60,12 @@ class Donors {
   std::optional<Range> next() {
     while (!sources_.empty()) {
       Range& source = sources_.back().range;
-      auto page = pages_.lower_bound(source.end);
-      if (page == pages_.begin() || (--page)->first < source.begin) {
+      const auto after = pages_.lower_bound(source.end);
+      if (after == pages_.begin() || std::prev(after)->first < source.begin) {
         sources_.pop_back();
         continue;
       }
+      const auto page = std::prev(after);
       const Range range = source.part(page->first, page->first + page->second.size());
       const bool inside = range.end <= source.end;
       source.end = range.begin;

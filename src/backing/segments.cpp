@@ -30,17 +30,21 @@ Range SegmentBacking::carry_out(const Plan& plan) {
 
 std::vector<Range> SegmentBacking::release(std::span<const Range> idle, Bytes goal) {
   std::vector<Range> released;
-  released.reserve(idle.size());
+  Bytes held = counters_.held - releasing_bytes();
   for (const Range& free : idle) {
     const auto segment = segments_.find(free.begin);
-    const bool whole = segment != segments_.end() && segment->second == free.size();
-    if (!whole || counters_.held <= goal || !free_segment(free.begin)) continue;
-    segments_.erase(segment);
-    counters_.addresses = counters_.held -= free.size();
-    ++counters_.released;
+    if (held <= goal || segment == segments_.end() || segment->second != free.size()) continue;
+    held -= free.size();
     released.push_back(free);
   }
+  free_segments(released);
+  for (const Range& segment : released) segments_.erase(segment.begin);
   return released;
+}
+
+void SegmentBacking::count_releases(std::size_t count, Bytes size) noexcept {
+  counters_.addresses = counters_.held -= size;
+  counters_.released += count;
 }
 
 std::vector<Range> SegmentBacking::ranges() const {

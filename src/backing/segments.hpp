@@ -20,9 +20,12 @@ class SegmentBacking : public Backing {
   /// At least `least`, and above `room` only if no size within it will do.
   [[nodiscard]] virtual Bytes segment_size(Bytes least, Bytes room) const = 0;
   virtual Address allocate_segment(Bytes size) = 0;
-  /// False if the driver refused.
-  virtual bool free_segment(Address begin) = 0;
+  /// Takes over those that it can, and leaves the rest out of `segments`. It calls count_releases
+  /// once the driver has them.
+  virtual void free_segments(std::vector<Range>& segments) = 0;
+  [[nodiscard]] virtual Bytes releasing_bytes() const noexcept { return 0; }
 
+  void count_releases(std::size_t count, Bytes size) noexcept;
   void forget_segments() noexcept;
 
  private:

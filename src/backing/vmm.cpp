@@ -103,7 +103,7 @@ bool VmmBacking::reserve_addresses(Request request) {
 
 std::vector<Range> VmmBacking::release(std::span<const Range> idle, Bytes goal) {
   std::vector<Range> released;
-  release_unmapped();
+  finish_releases();
   for (const Range& free : idle) {
     auto page = pages_.lower_bound(free.begin);
     while (page != pages_.end() && range_of(*page).end <= free.end && counters_.held > goal) {
@@ -116,13 +116,13 @@ std::vector<Range> VmmBacking::release(std::span<const Range> idle, Bytes goal) 
       holes_.add(released.back());
       unmapped_.push_back(page->second.memory());
       page = pages_.erase(page);
-      release_unmapped();
+      finish_releases();
     }
   }
   return released;
 }
 
-void VmmBacking::release_unmapped() {
+void VmmBacking::finish_releases() {
   std::erase_if(unmapped_, [this](const std::shared_ptr<PhysicalMemory>& memory) {
     const Bytes size = memory->size();
     if (!memory->release()) return false;

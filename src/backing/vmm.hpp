@@ -21,6 +21,8 @@ class VmmBacking final : public Backing {
   bool drop_alias(Address source) override;
   bool reserve_addresses(Request request) override;
   std::vector<Range> release(std::span<const Range> idle, Bytes goal) override;
+  [[nodiscard]] bool is_releasing() const noexcept override { return !unmapped_.empty(); }
+  void finish_releases() override;
   void enable_peer_access(const ContextPtr& peer) override;
   bool move_to(const ContextPtr& /*context*/) override { return true; }
   [[nodiscard]] std::vector<Range> ranges() const override;
@@ -29,7 +31,6 @@ class VmmBacking final : public Backing {
   [[nodiscard]] PageTable map_steps(const Plan& plan, const CUmemAllocationProp& properties) const;
   PageTable map_steps_or_drop_flags(const Plan& plan);
   [[nodiscard]] Range range_of(const PageTable::value_type& page) const;
-  void release_unmapped();
 
   int device_;
   Bytes granule_;

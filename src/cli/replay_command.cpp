@@ -25,11 +25,12 @@ struct Report {
 void print_json(const Report& report) {
   const ReplayResult& result = report.result;
   const Stats& stats = result.stats;
+  const char* verdict = result.corruption.empty() ? "clean" : "corrupt";
   const nlohmann::ordered_json object{
       {"device", report.device},
       {"simulated", report.simulated},
       {"options", report.options},
-      {"verify", !report.verified ? "off" : (result.corruption.empty() ? "clean" : "corrupt")},
+      {"verify", report.verified ? verdict : "off"},
       {"streams", result.streams},
       {"allocations", result.allocations},
       {"failed_allocations", result.failed_allocations},

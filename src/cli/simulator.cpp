@@ -11,7 +11,7 @@
 namespace millpond::cli {
 
 std::string find_simulator() {
-  const std::string name = "libmillpond_sim.so";
+  const char* name = "libmillpond_sim.so";
   const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   for (const char* relative : {"../sim", "../src/sim"}) {
     if (exists(folder / relative / name)) return canonical(folder / relative / name);

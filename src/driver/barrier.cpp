@@ -1,7 +1,6 @@
-// A fence over a whole context.
+// Calls that wait for a whole context.
 #include "driver/barrier.hpp"
 
-#include <future>
 #include <thread>
 
 #include "driver/capture.hpp"
@@ -9,9 +8,7 @@
 namespace millpond::detail {
 namespace {
 
-bool free_something(const DriverContext& context) noexcept try {
-  const RelaxedCaptureMode relaxed;
-  const ContextScope scope{context.handle()};
+bool free_something() noexcept {
   CUdeviceptr on_device = 0;
   if (api().cuMemAlloc(&on_device, 1) == CUDA_SUCCESS) {
     return api().cuMemFree(on_device) == CUDA_SUCCESS;
@@ -20,23 +17,33 @@ bool free_something(const DriverContext& context) noexcept try {
   void* on_host = nullptr;
   return api().cuMemHostAlloc(&on_host, 1, 0) == CUDA_SUCCESS &&
          api().cuMemFreeHost(on_host) == CUDA_SUCCESS;
-} catch (const std::exception&) {
-  return false;
 }
 
 }  // namespace
 
+std::shared_future<bool> run_detached(ContextPtr context, std::function<bool()> calls) {
+  std::promise<bool> promise;
+  std::shared_future<bool> result = promise.get_future();
+  std::thread{[context = std::move(context), calls = std::move(calls),
+               promise = std::move(promise)]() mutable {
+    bool succeeded = false;
+    try {
+      // Dropped before the result is set: after that the process may be exiting.
+      const ContextPtr kept = std::move(context);
+      const RelaxedCaptureMode relaxed;
+      const ContextScope scope{kept->handle()};
+      succeeded = !kept->gone() && calls();
+    } catch (const std::exception&) {
+      succeeded = false;
+    }
+    promise.set_value(succeeded);
+  }}.detach();
+  return result;
+}
+
 bool drain_context(const ContextPtr& context, std::chrono::steady_clock::time_point deadline) {
-  // The free cannot be cancelled, so it gets a thread that we can walk away from.
-  std::packaged_task<bool()> task{[context] { return free_something(*context); }};
-  std::future<bool> drained = task.get_future();
-  std::thread thread{std::move(task)};
-  if (drained.wait_until(deadline) != std::future_status::ready) {
-    thread.detach();
-    return false;
-  }
-  thread.join();
-  return drained.get();
+  const std::shared_future<bool> drained = run_detached(context, free_something);
+  return drained.wait_until(deadline) == std::future_status::ready && drained.get();
 }
 
 }  // namespace millpond::detail

@@ -1,11 +1,17 @@
-// A fence over a whole context that leaves open captures intact.
+// Calls that wait for a whole context, made so that we can give up on them.
 #pragma once
 
 #include <chrono>
+#include <functional>
+#include <future>
 
 #include "driver/context.hpp"
 
 namespace millpond::detail {
+
+/// Runs `calls` on a thread of their own, in the context and in relaxed capture mode, since a free
+/// cannot be cancelled. The result is false if they could not be run.
+std::shared_future<bool> run_detached(ContextPtr context, std::function<bool()> calls);
 
 /// True if all work enqueued in the context before the call, on destroyed streams too, was done
 /// by the deadline.

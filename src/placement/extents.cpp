@@ -33,7 +33,7 @@ inline Index Extents::make_node(Address begin, Address base, Stamp stamp) noexce
 }
 
 inline Index Extents::split(Index index, Address at) noexcept {
-  Node& node = nodes_[index];
+  const Node& node = nodes_[index];
   const Index rest = make_node(at, node.base, node.stamp);
   connect(rest, node.next);
   connect(index, rest);

@@ -26,6 +26,7 @@ void PoolCore::allocate(Request request, CUstream handle, const PinPtr& pin, Blo
 
 void PoolCore::allocate_slowly(Request request, const Attachment& stream, const PinPtr& pin,
                                Block& block) {
+  require_alive(*stream.context());
   allocate_slowly(request, Caller{stream}, pin, block);
 }
 

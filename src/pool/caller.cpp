@@ -38,8 +38,11 @@ std::optional<Capture> Caller::capture() const {
 
 TimelinePtr Caller::timeline() const {
   if (attachment_ != nullptr) {
-    require_alive(*attachment_->context());
-    return attachment_->timeline();
+    // After a reset, the legacy handle means the new context's stream.
+    const DriverContext& context = *attachment_->context();
+    unsigned long long id = context.id();
+    if (kind_ == Kind::legacy) api().cuCtxGetId(context.handle(), &id);
+    return id == context.id() ? attachment_->timeline() : legacy_timeline(context.handle());
   }
   if (kind_ == Kind::legacy) return legacy_timeline(context_);
   return is_bare() ? stream_timeline(key_, handle_) : unknown_timeline(context_);

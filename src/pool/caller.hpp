@@ -37,7 +37,6 @@ class Caller {
   /// Empty unless the stream is capturing.
   [[nodiscard]] std::optional<Capture> capture() const;
 
-  /// Throws if the stream's context is gone.
   [[nodiscard]] TimelinePtr timeline() const;
 
  private:

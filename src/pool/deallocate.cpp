@@ -23,7 +23,7 @@ void PoolCore::deallocate(const BlockRef& block, CUstream handle) {
 
 void PoolCore::deallocate(const BlockRef& block) {
   if (block.address == 0 || in_forked_child()) return;
-  CacheDirectory& caches = store_.caches();
+  const CacheDirectory& caches = store_.caches();
   StreamCache* home = block.by_address() ? caches.home_of(block) : caches.at(block.cache);
   if (home == nullptr || !home->try_free(block, kOwnStream)) deallocate_slowly(block, nullptr);
   after_free();
@@ -49,6 +49,7 @@ void PoolCore::deallocate_slowly(const BlockRef& block, const Caller* caller) {
     const Locked locked{*this};
     if (auto pending = home->make_pending(block, user)) {
       tickets = pending->tickets;
+      pending->graph = graph_sharing(*home, caller, tickets);
       store_.add_pending(std::move(*pending));
       freed = true;
     }
@@ -58,6 +59,27 @@ void PoolCore::deallocate_slowly(const BlockRef& block, const Caller* caller) {
   // Recorded now rather than lazily, so that reuse waits for the free and no later work.
   if (caller != nullptr && caller->is_bare()) user->fence_bare(caller->handle(), true);
   for (const Ticket& ticket : tickets) ticket.timeline->fence_attached(ticket.stamp);
+}
+
+/// A pinned block that another stream used in a capture must not be reused by its own stream, whose
+/// branch of the graph may run alongside. Returns what to keep it out of use for.
+PinPtr PoolCore::graph_sharing(const StreamCache& home, const Caller* caller,
+                               const std::vector<Ticket>& tickets) noexcept try {
+  const bool elsewhere = caller != nullptr && caller->key() != home.key().stream;
+  if (!home.is_pinned() || (!elsewhere && tickets.empty())) return nullptr;
+  if (is_capture(home.key().scope)) return home.pin();
+
+  // A private pool may outlive the graph, and gets the block back then.
+  std::optional<Capture> capture = elsewhere ? caller->capture() : std::nullopt;
+  for (const Ticket& ticket : tickets) {
+    const bool is_caller = caller != nullptr && ticket.timeline->key() == caller->key();
+    if (capture || is_caller) continue;
+    if (ticket.timeline->awaits_handle(ticket.stamp)) return home.pin();  // We cannot ask it.
+    capture = ticket.timeline->capture();
+  }
+  return capture && capture->graph != nullptr ? pins_.pin(*capture, nullptr) : nullptr;
+} catch (const std::exception&) {
+  return home.pin();
 }
 
 void PoolCore::record_stream(const BlockRef& block, const Attachment& stream) {

@@ -70,22 +70,24 @@ Outcome Miss::serve_at_any_cost() {
 
   // What is idle has the wrong shape. It can be released only once its own fence has passed too.
   store_.drain(nullptr);
-  store_.collect();
+  store_.collect_ranges();
   const Bytes held = store_.backing().counters().held;
   const Bytes lacking = excess(need_.padded_size(), room_);
-  if (lacking > store_.shared().bytes() && outcome != Outcome::no_addresses) return outcome;
+  if (lacking > store_.shared().bytes() && outcome != Outcome::no_addresses) {
+    return from_backing();  // A release may have finished just now.
+  }
   for (const Bytes goal : {excess(held, lacking + Buddy::kLargestRegion), Bytes{0}}) {
     store_.release(goal);
     outcome = from_shared() ? Outcome::served : from_backing();
-    if (outcome == Outcome::served) break;
+    if (outcome == Outcome::served || store_.backing().pending_release().valid()) break;
   }
   return outcome;
 }
 
 bool Miss::could_succeed_later() const noexcept {
   const Stats& stats = store_.ledger().stats();
-  return request_.size <=
-         stats.cached_bytes + stats.pending_bytes + std::min(room_, kUnlimited / 2);
+  const Bytes own = cache_.is_pinned() ? stats.pinned_bytes : 0;
+  return excess(request_.size, room_) <= stats.cached_bytes + stats.pending_bytes + own;
 }
 
 bool Miss::from_own() {
@@ -175,7 +177,7 @@ Shortage Miss::remap(Bytes room) {
   }
   // A pinned cache gets no more than it needs, unless the rest includes bytes of its own.
   grant(result, stamp, cache_.is_pinned() && own.empty() ? 0 : result.size());
-  store_.collect();
+  store_.collect_ranges();
   return Shortage::none;
 }
 

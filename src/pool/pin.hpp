@@ -15,6 +15,8 @@ inline constexpr ScopeId kMainScope = 0;
 
 constexpr ScopeId scope_of(const Capture& capture) { return (ScopeId{1} << 63) | capture.id; }
 
+constexpr bool is_capture(ScopeId scope) { return (scope >> 63) != 0; }
+
 /// Its owners are the private pool's handle and each graph's user object. Caches only watch it:
 /// when it expires, their memory may go back.
 struct Pin {

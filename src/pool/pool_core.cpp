@@ -6,8 +6,8 @@
 namespace millpond::detail {
 namespace {
 
-// A block may wait for its users, then for its own stream. Beyond that we would chase new frees.
-constexpr int kMostTrimWaits = 4;
+// A block may wait for its users, its own stream and its release. Beyond that we chase new frees.
+constexpr int kMostTrimWaits = 5;
 
 std::unique_ptr<Backing> open_backing(BackingKind kind, const ContextPtr& context,
                                       const DeviceInfo& device) {
@@ -31,7 +31,7 @@ Bytes PoolCore::trim(Bytes keep) { return trim(keep, deadline()); }
 Bytes PoolCore::trim(Bytes keep, Deadline deadline) {
   Bytes released = 0;
   for (int waits = 0;; ++waits) {
-    std::vector<Ticket> tickets;
+    Outstanding outstanding;
     {
       const Locked locked{*this};
       const Bytes& held = store_.backing().counters().held;
@@ -40,13 +40,13 @@ Bytes PoolCore::trim(Bytes keep, Deadline deadline) {
       const Bytes before = held;
       store_.collect();
       store_.drain(nullptr);
-      store_.collect();  // Draining may have seen the fences of old aliases pass.
+      store_.collect_ranges();  // Draining may have seen the fences of old aliases pass.
       store_.release(keep);
       store_.caches().recycle(nullptr);
       released += before - held;
-      if (held > keep) tickets = store_.outstanding(true);
+      if (held > keep) outstanding = store_.outstanding(true);
     }
-    if (waits == kMostTrimWaits || !wait_for(std::move(tickets), Until::all, deadline)) {
+    if (waits == kMostTrimWaits || !wait_for(std::move(outstanding), Until::all, deadline)) {
       return released;
     }
   }

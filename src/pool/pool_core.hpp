@@ -91,7 +91,7 @@ class PoolCore {
 
   struct Attempt {
     Outcome outcome = Outcome::served;
-    std::vector<Ticket> worth_waiting_for;
+    Outstanding worth_waiting_for;
   };
 
   StreamCache* likely_home(const BlockRef& block, StreamKey stream) noexcept {
@@ -115,6 +115,8 @@ class PoolCore {
   // deallocate.cpp
   void deallocate_slowly(const BlockRef& block, const Attachment& stream);
   void deallocate_slowly(const BlockRef& block, const Caller* caller);
+  PinPtr graph_sharing(const StreamCache& home, const Caller* caller,
+                       const std::vector<Ticket>& tickets) noexcept;
   void reject(const BlockRef& block, const char* action);
 
   void follow_reset();

@@ -2,6 +2,7 @@
 #include "pool/store.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "placement/invariant.hpp"
 
@@ -44,25 +45,36 @@ const Stats& Store::read_counters() {
 
 void Store::add_pending(PendingBlock block) {
   pending_bytes_ += block.taken;
-  if (!block.tickets.empty()) ledger_.note_pending(pending_bytes_);
+  if (!block.tickets.empty() || !block.graph.expired()) ledger_.note_pending(pending_bytes_);
   route(std::move(block));
 }
 
 void Store::route(PendingBlock block) {
-  if (block.tickets.empty()) {
+  if (!block.tickets.empty()) {
+    const Ticket next = std::move(block.tickets.back());
+    block.tickets.pop_back();
+    pending_.add(next, std::move(block));
+  } else if (!block.graph.expired()) {
+    parked_.push_back(std::move(block));
+  } else {
     pending_bytes_ -= block.taken;
     caches_.at(block.cache)->settle(block);
-    return;
   }
-  const Ticket next = std::move(block.tickets.back());
-  block.tickets.pop_back();
-  pending_.add(next, std::move(block));
 }
 
 void Store::collect() {
   // A block with several users comes round once for each.
   for (auto blocks = pending_.take_passed(); !blocks.empty(); blocks = pending_.take_passed()) {
     for (PendingBlock& block : blocks) route(std::move(block));
+  }
+  for (PendingBlock& block : std::exchange(parked_, {})) route(std::move(block));
+  collect_ranges();
+}
+
+void Store::collect_ranges() {
+  if (backing_->is_releasing()) {
+    read_counters();
+    backing_->finish_releases();
   }
   for (const Range& range : draining_.take_passed()) shared_.add(range);
 
@@ -159,12 +171,12 @@ void Store::release(Bytes goal) {
   for (const Range& range : merged(backing_->release(idle, goal))) shared_.remove(range);
 }
 
-std::vector<Ticket> Store::outstanding(bool last) const {
-  std::vector<Ticket> tickets;
-  draining_.list_tickets(tickets, last);
-  pending_.list_tickets(tickets, last);
-  aliases_.list_tickets(tickets, last);
-  return tickets;
+Outstanding Store::outstanding(bool last) const {
+  Outstanding outstanding{{}, backing_->pending_release()};
+  draining_.list_tickets(outstanding.tickets, last);
+  pending_.list_tickets(outstanding.tickets, last);
+  aliases_.list_tickets(outstanding.tickets, last);
+  return outstanding;
 }
 
 void Store::forget_everything() {
@@ -172,6 +184,7 @@ void Store::forget_everything() {
   shared_ = {};
   draining_ = {};
   pending_ = {};
+  parked_.clear();
   pending_bytes_ = 0;
 }
 
@@ -188,6 +201,7 @@ void Store::validate() {
   invariant(merged(ranges) == backing_->ranges(), "every backed byte is in exactly one place");
   invariant(pending == pending_bytes_, "pending bytes add up");
   pending_.for_each([&](const PendingBlock& block) { pending -= block.taken; });
+  for (const PendingBlock& block : parked_) pending -= block.taken;
   invariant(pending == 0, "every pending block is queued");
 }
 

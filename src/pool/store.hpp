@@ -7,6 +7,7 @@
 #include "backing/backing.hpp"
 #include "placement/range_set.hpp"
 #include "pool/cache_directory.hpp"
+#include "pool/wait.hpp"
 #include "pool/wait_list.hpp"
 #include "stats/ledger.hpp"
 
@@ -36,6 +37,8 @@ class Store {
 
   /// Moves on whatever was waiting for a fence that has now passed.
   void collect();
+  /// The same but for pending blocks. After a drain those would settle where nobody looks again.
+  void collect_ranges();
 
   // Three ways for a miss to fill the shared list from other caches, with bytes whose fence has
   // passed. Each takes more than the one before from streams that may want it again.
@@ -57,7 +60,7 @@ class Store {
   void release(Bytes goal);
 
   /// What would bring more memory back: each stream's next fence, or its last.
-  [[nodiscard]] std::vector<Ticket> outstanding(bool last) const;
+  [[nodiscard]] Outstanding outstanding(bool last) const;
 
   /// The backing's memory went with its context.
   void forget_everything();
@@ -75,6 +78,7 @@ class Store {
   RangeSet shared_;
   WaitList<Range> draining_;
   WaitList<PendingBlock> pending_;
+  std::vector<PendingBlock> parked_;  // Waiting for a graph to go.
   WaitList<Address> aliases_;
   std::vector<Address> stuck_aliases_;  // The driver refused to unmap them.
   Bytes pending_bytes_ = 0;

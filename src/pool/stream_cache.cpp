@@ -69,9 +69,6 @@ std::optional<PendingBlock> StreamCache::make_pending(const BlockRef& block,
   if (index == kNone) return std::nullopt;
   Record& record = heap_.records()[index];
   PendingBlock pending{index_, index, heap_.taken_by(record), timeline_->now(), {}};
-
-  // A bare stream in a capture has the timeline that stands for every stream. If that is also
-  // this cache's, the stamp above covers it.
   if (user && user != timeline_) pending.tickets.push_back({user, user->now()});
   if (const auto declared = users_.find(index); declared != users_.end()) {
     for (const TimelinePtr& other : declared->second) {

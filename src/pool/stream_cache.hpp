@@ -33,6 +33,7 @@ struct PendingBlock {
   Bytes taken = 0;
   Stamp stamp = kPassed;        ///< Of the free, on its own stream.
   std::vector<Ticket> tickets;  ///< The other streams.
+  std::weak_ptr<Pin> graph;     ///< Their captured work, which no fence covers.
 };
 
 /// Every free byte here is fenced by this stream alone, so the stream may reuse it at once.
@@ -90,6 +91,7 @@ class alignas(128) StreamCache {
   [[nodiscard]] Index index() const noexcept { return index_; }
   [[nodiscard]] CacheKey key() const noexcept { return key_; }
   [[nodiscard]] const TimelinePtr& timeline() const noexcept { return timeline_; }
+  [[nodiscard]] PinPtr pin() const noexcept { return pin_.lock(); }
   [[nodiscard]] bool is_pinned() const noexcept { return !pin_.expired(); }
   [[nodiscard]] bool is_abandoned() const noexcept { return abandoned_; }
 

@@ -4,8 +4,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include "driver/capture.hpp"
-
 namespace millpond::detail {
 namespace {
 
@@ -33,7 +31,7 @@ void Timeline::detach(bool stream_ends) noexcept {
     ended_ = stream_ends;
     record_attached();
   }
-  if (attachments_ != 0 && --attachments_ == 0) handle_ = nullptr;
+  if (is_attached()) --attachments_;  // The end of the context may have done it.
 }
 
 void Timeline::follow_with(OwnedStream follower) {
@@ -49,6 +47,12 @@ void Timeline::fence_bare(CUstream handle, bool exact) noexcept {
 void Timeline::fence_attached(Stamp stamp) noexcept {
   const std::lock_guard lock{lock_};
   if (stamp > recorded_ && is_attached() && !notice_end_of_context()) record_attached();
+}
+
+std::optional<Capture> Timeline::capture() {
+  const std::lock_guard lock{lock_};
+  if (!is_attached() || notice_end_of_context() || !is_capturing(handle_)) return std::nullopt;
+  return capture_of(handle_);
 }
 
 Progress Timeline::poll(Stamp stamp) noexcept {

@@ -4,9 +4,11 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/spin_lock.hpp"
+#include "driver/capture.hpp"
 #include "driver/stream.hpp"
 #include "placement/range.hpp"
 
@@ -53,6 +55,9 @@ class alignas(128) Timeline {
   void fence_bare(CUstream handle, bool exact) noexcept;
   /// Records a fence for `stamp` if it lacks one and the stream is attached and not capturing.
   void fence_attached(Stamp stamp) noexcept;
+
+  /// Empty unless the stream is attached and capturing.
+  std::optional<Capture> capture();
 
   /// Fences `stamp` if it can, and looks at the fences. Never blocks. Needs relaxed capture mode.
   Progress poll(Stamp stamp) noexcept;

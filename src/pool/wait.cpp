@@ -15,6 +15,8 @@ using namespace std::chrono_literals;
 
 // A bare free is unfenced for an instant, between its two steps. That is no reason for a barrier.
 constexpr auto kGrace = 2ms;
+// A release takes time even on an idle device, which max_wait=0 is not meant to forbid.
+constexpr auto kLeastForRelease = 1s;
 
 /// Passes the tickets of one context that nothing else can fence.
 bool fence_whole_context(const std::vector<Ticket>& tickets, Deadline deadline) {
@@ -31,7 +33,13 @@ bool fence_whole_context(const std::vector<Ticket>& tickets, Deadline deadline) 
 
 }  // namespace
 
-bool wait_for(std::vector<Ticket> tickets, Until until, Deadline deadline) {
+bool wait_for(Outstanding outstanding, Until until, Deadline deadline) {
+  auto& [tickets, release] = outstanding;
+  if (release.valid()) {
+    const Deadline end = std::max(deadline, Clock::now() + kLeastForRelease);
+    if (release.wait_until(end) != std::future_status::ready) return false;
+    if (until == Until::any || tickets.empty()) return true;
+  }
   if (tickets.empty()) return false;
   const RelaxedCaptureMode relaxed;
   const Deadline start = Clock::now();

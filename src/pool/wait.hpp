@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <future>
 #include <vector>
 
 #include "pool/timeline.hpp"
@@ -11,12 +12,18 @@ namespace millpond::detail {
 
 using Deadline = std::chrono::steady_clock::time_point;
 
+/// What would bring memory back.
+struct Outstanding {
+  std::vector<Ticket> tickets;
+  std::shared_future<bool> release;  ///< The backing's, if one is under way.
+};
+
 enum class Until : std::uint8_t { any, all };
 
 /// False if there was nothing to wait for, or the time ran out.
 ///
 /// A stream is never made to wait on the GPU: a lazy fence also covers work enqueued after the
 /// free, which may itself be waiting for the caller.
-bool wait_for(std::vector<Ticket> tickets, Until until, Deadline deadline);
+bool wait_for(Outstanding outstanding, Until until, Deadline deadline);
 
 }  // namespace millpond::detail

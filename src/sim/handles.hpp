@@ -1,6 +1,7 @@
 // Objects behind opaque handles. Like the real driver, it hands a dead handle out again at once.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -23,8 +24,7 @@ class Handles {
     const std::size_t index = free_.back();
     free_.pop_back();
     objects_[index] = std::move(object);
-    return (Handle)(kFirst +
-                    index * kStride);  // NOLINT: a pointer for some, an integer for others.
+    return std::bit_cast<Handle>(kFirst + index * kStride);
   }
 
   /// Using a dead handle is undefined on a real driver, so it is reported as well as refused.
@@ -55,7 +55,7 @@ class Handles {
   static constexpr std::uintptr_t kStride = 64;
 
   static std::size_t index_of(Handle handle) {
-    return ((std::uintptr_t)handle - kFirst) / kStride;  // NOLINT: as above.
+    return (std::bit_cast<std::uintptr_t>(handle) - kFirst) / kStride;
   }
 
   void remove_at(std::size_t index) {

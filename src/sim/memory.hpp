@@ -37,7 +37,9 @@ class Memory {
  public:
   /// Counted as used until the last mapping and handle are gone.
   std::shared_ptr<Physical> create(int device, std::uint64_t size, std::uint64_t capacity);
-  [[nodiscard]] std::uint64_t used(int device) const { return used_.at(unsigned(device)); }
+  [[nodiscard]] std::uint64_t used(int device) const {
+    return used_.at(static_cast<unsigned>(device));
+  }
 
   std::uint64_t reserve(std::uint64_t size);
   void free_reservation(std::uint64_t address, std::uint64_t size);

@@ -1,7 +1,6 @@
 // Entry points that enqueue work: fills, copies, and the two kernels that millpond itself has.
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <string_view>
 
 #include "sim/machine.hpp"
@@ -18,9 +17,7 @@ CUresult write(const char* call, CUstream stream, CUdeviceptr to, std::size_t si
 
 template <typename T>
 T argument(void** arguments, int index) {
-  T value;
-  std::memcpy(static_cast<void*>(&value), arguments[index], sizeof(value));
-  return value;
+  return *static_cast<const T*>(arguments[index]);
 }
 
 /// check_pattern(address, size, word, mismatch): stores the word in *mismatch, in pinned host
@@ -29,7 +26,7 @@ Work check_pattern(void** arguments) {
   const auto address = argument<CUdeviceptr>(arguments, 0);
   const auto size = argument<std::uint64_t>(arguments, 1);
   const Value expected{argument<std::uint32_t>(arguments, 2), nullptr, address};
-  auto* mismatch = argument<std::atomic<std::uint32_t>*>(arguments, 3);
+  auto* mismatch = static_cast<std::atomic<std::uint32_t>*>(argument<void*>(arguments, 3));
   const auto compare = [=](std::uint64_t begin, std::uint64_t end, const Value& found) {
     // Two repeated words are the same everywhere if they are the same once.
     if (!found.bytes) end = std::min(end, begin + 4);
@@ -41,7 +38,7 @@ Work check_pattern(void** arguments) {
 
 /// wait_at_gate(flag): runs until *flag, in pinned host memory, is not zero.
 Work wait_at_gate(void** arguments) {
-  const auto* flag = argument<const std::atomic<std::uint32_t>*>(arguments, 0);
+  const auto* flag = static_cast<std::atomic<std::uint32_t>*>(argument<void*>(arguments, 0));
   return {{}, [flag] { return *flag != 0; }};
 }
 

@@ -16,8 +16,8 @@ constexpr std::size_t kAbsent = std::numeric_limits<std::size_t>::max();
 constexpr std::uint64_t kMostTitleLines = 50;
 
 bool parse_whole(std::string_view digits, int base, std::uint64_t& value) {
-  const char* end = digits.data() + digits.size();
-  const auto result = std::from_chars(digits.data(), end, value, base);
+  const char* end = std::to_address(digits.end());
+  const auto result = std::from_chars(std::to_address(digits.begin()), end, value, base);
   return result.ec == std::errc{} && result.ptr == end;
 }
 

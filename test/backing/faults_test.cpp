@@ -85,6 +85,22 @@ TEST_CASE("when any call of opening a pool or of a trim fails, nothing leaks") {
   }
 }
 
+TEST_CASE("memory whose release was refused comes back when an allocation needs it") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const Pool pool = rig.pool(each_backing() + ",limit=4MiB");
+  pool.deallocate(pool.allocate(2 * kMiB, stream), stream);
+  {
+    const ScopedHook hook{[](std::string_view call) {
+      const bool frees = call == "cuMemRelease" || call.starts_with("cuMemFree");
+      return frees ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+    }};
+    CHECK(pool.trim() == 0);
+  }
+  CHECK(pool.allocate(4 * kMiB, stream));
+  check_against_driver(pool);
+}
+
 TEST_CASE("optional flags that fail late are dropped, with one warning") {
   const Rig rig{{.flags_break_set_access = true}};
   const Warnings warnings;

@@ -62,8 +62,9 @@ TEST_CASE("the chosen window needs no more mapped than any other would") {
   for (int round = 0; round < 2000; ++round) {
     std::string map;  // For each grain: '.' unbacked, 'f' free, 'L' live.
     while (map.size() < 120) {
-      const bool hole = random.one_in(3);
-      for (int i = 0; i < 4; ++i) map += hole ? '.' : (random.one_in(8) ? 'L' : 'f');
+      std::string granule;
+      while (granule.size() < 4) granule += random.one_in(8) ? 'L' : 'f';
+      map += random.one_in(3) ? "...." : granule;
     }
     const std::size_t count = random.size(5);
     Bytes least = kUnlimited;

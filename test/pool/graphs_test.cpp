@@ -187,29 +187,59 @@ CONTRACT_TEST("an aborted capture's memory comes back") {
   CHECK(pool.stats().held_bytes == 0);
 }
 
-CONTRACT_TEST("the streams of one capture do not share temporaries") {
+CONTRACT_TEST("the streams of one capture do not share temporaries, even after a trim") {
   const Rig rig;
   const Stream main{rig.gpu};
   const Stream side{rig.gpu};
-  const Pool pool = rig.pool(each_backing());
-  Graph graph{main};
-  const Block handed_over = pool.allocate(kSize, main);
-  rig.fill(handed_over, 3, main);
-  Rig::order(main, side);
-  const Block on_main = capture_temporary(rig, pool, main);
-  CHECK(!overlap(capture_temporary(rig, pool, side), on_main));
-  rig.expect(handed_over, 3, side);
-  pool.deallocate(handed_over, side);
-  for (int i = 0; i < 2; ++i) {
-    const Block block = pool.allocate(kSize, main);
-    CHECK(!overlap(block, handed_over));
+  const Pool parent = rig.pool(each_backing());
+  const auto fork_and_join = [&](const Pool& pool, const auto& first, const auto& second) {
+    Graph graph{main};
+    const Block handed_over = pool.allocate(kSize, first);
+    const Block recorded = pool.allocate(kSize, first);
+    rig.fill(handed_over, 3, main);
+    Rig::order(main, side);
+    const Block on_main = capture_temporary(rig, pool, first);
+    CHECK(!overlap(capture_temporary(rig, pool, second), on_main));
+    rig.expect(handed_over, 3, side);
+    pool.deallocate(handed_over, second);
+    pool.record_stream(recorded, side);
+    pool.deallocate(recorded, first);
+    pool.trim();  // Its fence over the whole context says nothing of captured work.
+    std::array<Block, 3> later;
+    for (Block& block : later) {
+      block = pool.allocate(kSize, first);
+      CHECK((!overlap(block, handed_over) && !overlap(block, recorded)));
+    }
+    for (const Block& block : later) pool.deallocate(block, first);
+    Rig::order(side, main);
+    REQUIRE(graph.end());
+    graph.launch(main);
+    CHECK(rig.mismatch() == 0);
+    graph.destroy();
+    CHECK(eventually([&] { return pool.trim(), pool.stats().pending_bytes == 0; }));
+    validate(pool);
+  };
+  const BareStream bare_main{main.native_handle()};
+  const BareStream bare_side{side.native_handle()};
+  for (const bool is_private : {false, true}) {
+    fork_and_join(is_private ? parent.make_private() : parent, main, side);
+    fork_and_join(is_private ? parent.make_private() : parent, bare_main, bare_side);
   }
-  Rig::order(side, main);
-  REQUIRE(graph.end());
-  graph.launch(main);
-  CHECK(rig.mismatch() == 0);
-  graph.destroy();
-  CHECK(unpins(pool));
+  CHECK(unpins(parent));
+}
+
+TEST_CASE("at the limit, a private pool builds on its own free bytes once a fence has passed") {
+  Rig rig;
+  const Stream stream{rig.gpu};
+  const Stream busy{rig.gpu};
+  const Pool parent = rig.pool("limit=70MiB");
+  const Pool pool = parent.make_private();
+  const Block other = parent.allocate(30 * kMiB, busy);
+  pool.deallocate(pool.allocate(40 * kMiB, stream), stream);
+  Gate gate = rig.gate(busy);
+  parent.deallocate(other, busy);
+  gate.open_soon();
+  CHECK(pool.allocate(60 * kMiB, stream));
 }
 
 TEST_CASE("a fence that a capture swallows is discarded") {
@@ -224,12 +254,12 @@ TEST_CASE("a fence that a capture swallows is discarded") {
     pool.deallocate(block, victim);
 
     // The capture begins between the first check and the record.
-    std::optional<Graph> graph;
+    std::unique_ptr<Graph> graph;
     int stage = 0;
     const ScopedHook hook{[&](std::string_view call) {
       if (stage == 0 && call == "cuEventRecord") {
         stage = 1;
-        graph.emplace(victim, CU_STREAM_CAPTURE_MODE_RELAXED);
+        graph = std::make_unique<Graph>(victim, CU_STREAM_CAPTURE_MODE_RELAXED);
       } else if (stage == 1 && call == "cuStreamIsCapturing" && capture_ends_at_once) {
         stage = 2;
         CHECK(graph->end());

@@ -71,6 +71,7 @@ CONTRACT_TEST("after a device reset the pool goes on, and old streams are never 
   std::optional<Stream> old_stream{old_gpu};
   const Stream old_legacy = Stream::legacy(old_gpu);
   const Block survivor = pool.allocate(32 * kMiB, *old_stream);
+  pool.record_stream(survivor, old_legacy);
   pool.deallocate(pool.allocate(32 * kMiB, old_legacy), old_legacy);
   pool.deallocate(pool.allocate(64 * kMiB, *old_stream), old_legacy);
 

@@ -98,6 +98,38 @@ CONTRACT_TEST("a thread that waits at the limit holds no lock") {
   CHECK(served);
 }
 
+TEST_CASE("a pending block is found whenever its fence passes during an allocation at the limit") {
+  Rig rig;
+  const Stream owner{rig.gpu};
+  const Stream user{rig.gpu};
+  const std::string backing = each_backing();
+  for (int n = 1; n <= 6; ++n) {
+    const Pool pool = rig.pool(backing + ",limit=64MiB");
+    const Gate gate = rig.gate(user);
+    pool.deallocate(pool.allocate(64 * kMiB, owner), user);
+    std::atomic<int> queries{0};
+    const ScopedHook hook{[&](std::string_view call) {
+      if (call == "cuEventQuery" && ++queries == n) gate.open();
+      return CUDA_SUCCESS;
+    }};
+    CHECK(pool.allocate(64 * kMiB, user));
+  }
+}
+
+TEST_CASE("a release that waits for the whole device holds no lock, and is given up on") {
+  Rig rig;
+  const Stream stream{rig.gpu};
+  const Stream stuck{rig.gpu};
+  const Pool pool = rig.pool("backing=direct,max_wait=0");
+  pool.deallocate(pool.allocate(kMiB, stream), stream);
+  const Gate gate = rig.gate(stuck);
+  CHECK(pool.trim() == 0);
+  CHECK(pool.allocate(8 * kMiB, stream));
+  CHECK(pool.stats().held_bytes == 9 * kMiB);
+  gate.open();
+  CHECK(pool.trim() == kMiB);
+}
+
 CONTRACT_TEST("trim never takes memory from under a running kernel") {
   Rig rig;
   const Stream stream{rig.gpu};

@@ -196,7 +196,7 @@ CONTRACT_TEST("a block may outlive its stream, which is never touched again") {
 }
 
 CONTRACT_TEST("a bare stream's block, freed elsewhere, is fenced by that stream's next call") {
-  Rig rig;
+  const Rig rig;
   const Stream other{rig.gpu};
   const BareStream bare = Rig::make_bare();
   const Pool pool = rig.pool(each_backing());

@@ -4,6 +4,15 @@
 #include "support/hooks.hpp"
 
 namespace millpond::test {
+namespace {
+
+void on_eight_threads(const std::function<void(std::uint32_t index)>& work) {
+  std::array<std::jthread, 8> threads;
+  for (std::uint32_t index = 0; std::jthread& thread : threads)
+    thread = std::jthread{work, index++};
+}
+
+}  // namespace
 
 TEST_CASE("a block is not handed on while its fence is still being recorded") {
   Rig rig;
@@ -120,11 +129,7 @@ CONTRACT_TEST("eight threads pass blocks round with no overlap, and the counters
     }
     for (const Parcel& parcel : own) pool.deallocate(parcel.block, stream);
   };
-  {
-    std::vector<std::jthread> threads;
-    for (std::uint32_t index = 0; index < streams.size(); ++index)
-      threads.emplace_back(work, index);
-  }
+  on_eight_threads(work);
   for (const Parcel& parcel : mailbox) pool.deallocate(parcel.block);
   validate(pool);
   pool.trim();
@@ -157,10 +162,7 @@ CONTRACT_TEST("threads that share a tight limit never run out falsely") {
     }
     Rig::destroy(bare);
   };
-  {
-    std::vector<std::jthread> threads;
-    for (std::uint32_t index = 0; index < 8; ++index) threads.emplace_back(work, index);
-  }
+  on_eight_threads(work);
   CHECK(failures == 0);
   CHECK(pool.stats().peak_held_bytes <= 320 * kMiB);
   validate(pool);

@@ -14,8 +14,10 @@
 #include "support/check.hpp"
 
 // Tests that run on the simulated driver and on a GPU. The rest run on the first alone.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define CONTRACT_TEST(name) TEST_CASE(name* doctest::test_suite("contract"))
 #define TWO_DEVICE_TEST(name) TEST_CASE(name* doctest::test_suite("two devices"))
+// NOLINTEND(bugprone-macro-parentheses)
 
 #define MILLPOND_TEST_CALLS(X)   \
   X(cuCtxSynchronize)            \
