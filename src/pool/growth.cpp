@@ -1,4 +1,4 @@
-// The policy on a miss. docs/design.md has the measurements behind these numbers.
+// The policy on a miss. docs/design.md gives the reason for each rule.
 #include "pool/growth.hpp"
 
 #include <algorithm>
@@ -18,9 +18,10 @@ constexpr double kSlackPerMoveOverBudget = 0.00001;
 
 /// The driver charges by the page, but each gap between live blocks strands about one. That must
 /// never be what makes a program fail, so a low limit means small pages from the start.
-Bytes page_size_for(Bytes demand, Bytes ceiling) {
+Bytes page_size_for(Bytes request, Bytes demand, Bytes ceiling) {
   const Bytes small_pool = std::min(demand / 128, 8 * kMiB);
-  const Bytes large_pool = std::min(demand / 1024, 64 * kMiB);
+  // The largest blocks are the ones that are put together again and again.
+  const Bytes large_pool = std::min(demand / (request >= demand / 8 ? 256 : 1024), 64 * kMiB);
   return std::bit_floor(std::min(std::max(small_pool, large_pool), ceiling / 1024));
 }
 
@@ -39,7 +40,7 @@ Terms growth_terms(const Ledger& ledger, const Settings& settings, Bytes request
   };
   const Bytes ceiling = std::min(settings.limit.bytes, settings.device_memory);
   return {room, room_within(slack), room_within(slack + overdraft),
-          settings.page_size != 0 ? settings.page_size : page_size_for(demand, ceiling)};
+          settings.page_size != 0 ? settings.page_size : page_size_for(request, demand, ceiling)};
 }
 
 }  // namespace millpond::detail
