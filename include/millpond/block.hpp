@@ -39,9 +39,8 @@ class Block {
   std::size_t wasted_ = 0;
   std::size_t pool_offset_ = 0;
   Alignment alignment_;
+  std::uint64_t place_ = 0;
   std::uint32_t offset_ = 0;
-  std::uint32_t cache_ = 0;
-  std::uint32_t record_ = 0;
   std::uint32_t serial_ = 0;
 };
 

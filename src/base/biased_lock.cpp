@@ -21,9 +21,10 @@ BiasedLock::BiasedLock() noexcept : can_bias_{has_membarrier()} {}
 
 void BiasedLock::lock() noexcept {
   spin_.lock();
-  const Seat* seat = bias_.load(std::memory_order_relaxed);
+  Seat* seat = bias_.load(std::memory_order_relaxed);
   if (seat == nullptr || seat->thread == this_thread()) return;
-  bias_.store(nullptr);
+  bias_.store(nullptr, std::memory_order_relaxed);
+  seat->biased_to.store(nullptr);
   run_ = 0;
   if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) {
     // A sandbox has closed the call since. No store stays unseen across several timer ticks.
@@ -41,7 +42,10 @@ void BiasedLock::lock_and_count() noexcept {
   if (run_ != kHitsForBias || !can_bias_) return;
   for (Seat& seat : seats_) {
     if (seat.thread == nullptr) seat.thread = runner_;
-    if (seat.thread == runner_) return bias_.store(&seat, std::memory_order_release);
+    if (seat.thread != runner_) continue;
+    bias_.store(&seat, std::memory_order_relaxed);
+    seat.biased_to.store(runner_, std::memory_order_relaxed);
+    return;
   }
 }
 

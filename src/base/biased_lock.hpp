@@ -15,6 +15,7 @@ namespace millpond::detail {
 class BiasedLock {
   /// A seat never changes thread, so a late store by a former owner harms nobody.
   struct Seat {
+    std::atomic<const void*> biased_to{nullptr};  ///< Null, or `thread`.
     const void* thread = nullptr;
     std::atomic<bool> inside{false};
   };
@@ -56,14 +57,17 @@ class BiasedLock {
   static const void* this_thread() noexcept { return __builtin_thread_pointer(); }
 
   Seat* try_sit() noexcept {
-    Seat* seat = bias_.load(std::memory_order_acquire);
-    if (seat == nullptr || seat->thread != this_thread()) [[unlikely]]
-      return nullptr;
-    seat->inside.store(true, std::memory_order_relaxed);
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (bias_.load(std::memory_order_acquire) == seat) [[likely]]
-      return seat;
-    seat->inside.store(false, std::memory_order_release);
+    // Found by branches rather than through bias_, so that no address here waits for a load.
+    const void* self = this_thread();
+    for (Seat& seat : seats_) {
+      if (seat.biased_to.load(std::memory_order_relaxed) != self) [[unlikely]]
+        continue;
+      seat.inside.store(true, std::memory_order_relaxed);
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+      if (seat.biased_to.load(std::memory_order_acquire) == self) [[likely]]
+        return &seat;
+      seat.inside.store(false, std::memory_order_release);
+    }
     return nullptr;
   }
 

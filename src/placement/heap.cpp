@@ -64,6 +64,7 @@ inline Buddy::Spot Heap::place_in_buddy(Request request) {
 }
 
 void Heap::flush_recent() noexcept {
+  any_recent_ = false;
   for (Buddy::Piece& piece : recent_) {
     if (piece.size != 0) give_back_to_buddy(std::exchange(piece, {}));
   }
@@ -71,7 +72,7 @@ void Heap::flush_recent() noexcept {
 
 Buddy::Spot Heap::take_from_buddy(Request request) noexcept {
   Buddy::Spot spot = buddy_.take(request);
-  if (!spot) {
+  if (!spot && any_recent_) {
     flush_recent();
     spot = buddy_.take(request);
   }

@@ -105,6 +105,7 @@ class Heap {
     if (recent.size != 0) give_back_to_buddy(recent);
     recent.spot = spot;
     recent.size = size;
+    any_recent_ = true;
   }
   void flush_recent() noexcept;
   Buddy::Spot take_from_buddy(Request request) noexcept;
@@ -115,6 +116,7 @@ class Heap {
   void remove_slab(Index slab) noexcept;
 
   Carving carving_;
+  bool any_recent_ = false;  ///< May be true though they have all been taken again.
   Stamp newest_ = kPassed;
   Index kept_region_ = kNone;  ///< The one region that is empty, if any.
   Records records_;

@@ -25,8 +25,7 @@ struct Access {
     block.wasted_ = placement.taken - size;
     block.pool_offset_ = placement.address - placement.base;
     block.offset_ = static_cast<std::uint32_t>(placement.offset);
-    block.cache_ = cache;
-    block.record_ = placement.record;
+    block.place_ = std::uint64_t{placement.record} << 32U | cache;
     block.serial_ = serial;
   }
 
@@ -37,7 +36,8 @@ struct Access {
   }
 
   static BlockRef ref(const Block& block) noexcept {
-    return {block.address_, block.cache_, block.record_, block.serial_};
+    return {block.address_, static_cast<Index>(block.place_),
+            static_cast<Index>(block.place_ >> 32U), block.serial_};
   }
   static BlockRef ref(void* pointer) noexcept { return {reinterpret_cast<Address>(pointer)}; }
 

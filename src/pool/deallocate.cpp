@@ -29,7 +29,7 @@ void PoolCore::deallocate(const BlockRef& block) {
   after_free();
 }
 
-void PoolCore::deallocate_slowly(const BlockRef& block, const Attachment& stream) {
+void PoolCore::deallocate_slowly(BlockRef block, const Attachment& stream) {
   const Caller caller{stream};
   deallocate_slowly(block, &caller);
 }

@@ -36,7 +36,7 @@ class PoolCore {
 
   void allocate(Request request, CUstream handle, const PinPtr& pin, Block& block);
 
-  void deallocate(const BlockRef& block, const Attachment& stream) {
+  [[gnu::always_inline]] void deallocate(const BlockRef& block, const Attachment& stream) {
     if (block.address == 0 || in_forked_child()) [[unlikely]]
       return;
     StreamCache* home = likely_home(block, stream.key());
@@ -113,7 +113,7 @@ class PoolCore {
   [[noreturn]] void fail_out_of_memory(Bytes size, Outcome outcome);
 
   // deallocate.cpp
-  void deallocate_slowly(const BlockRef& block, const Attachment& stream);
+  void deallocate_slowly(BlockRef block, const Attachment& stream);
   void deallocate_slowly(const BlockRef& block, const Caller* caller);
   PinPtr graph_sharing(const StreamCache& home, const Caller* caller,
                        const std::vector<Ticket>& tickets) noexcept;

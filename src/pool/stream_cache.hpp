@@ -56,7 +56,8 @@ class alignas(128) StreamCache {
 
   /// False, with nothing changed, unless the block is live here and `stream` is its only user.
   /// Sets `to_fence` if the caller must record the fence.
-  bool try_free(const BlockRef& block, StreamKey stream, TimelinePtr* to_fence = nullptr) {
+  [[gnu::always_inline]] bool try_free(const BlockRef& block, StreamKey stream,
+                                       TimelinePtr* to_fence = nullptr) {
     const BiasedLock::Hit lock{lock_};
     const Index record = find(block);
     if (record == kNone || heap_.records()[record].life != Life::live ||
@@ -118,7 +119,7 @@ class alignas(128) StreamCache {
 
  private:
   /// The record of a live block, or kNone.
-  Index find(const BlockRef& block) {
+  [[gnu::always_inline]] Index find(const BlockRef& block) {
     Records& records = heap_.records();
     const Index index = block.by_address() ? records.find(block.address) : block.record;
     if (index >= records.capacity()) [[unlikely]]
@@ -129,7 +130,7 @@ class alignas(128) StreamCache {
     return same && record.is_live() ? index : kNone;
   }
 
-  void release(Index index, Stamp stamp) noexcept {
+  [[gnu::always_inline]] void release(Index index, Stamp stamp) noexcept {
     const Record& record = heap_.records()[index];
     usage_.free(record.size, heap_.taken_by(record));
     heap_.free(index, stamp);

@@ -15,7 +15,9 @@ void Ledger::Window::add(Usage& usage, Bytes owned, bool pinned) noexcept {
   sum_.allocations += usage.allocations;
   sum_.most_live += usage.most_live;
   sum_.most_wasted += usage.most_wasted;
-  raise(most_live_on_one_, usage.most_live);
+  const Bytes least_live = excess(usage.least_taken, usage.most_wasted + usage.pending);
+  least_live_ += least_live;
+  raise(widest_swing_, excess(usage.most_live, least_live));
   least_not_cached_ += pinned ? owned : usage.least_taken;
   if (pinned) {
     pinned_ += owned - usage.taken();
@@ -38,7 +40,7 @@ void Ledger::close(const Window& window, const BackingCounters& backing) noexcep
   raise(stats_.peak_cached_bytes, backing.held - window.least_not_cached_);
   raise(stats_.peak_pinned_bytes, window.most_pinned_);
   raise(stats_.peak_held_bytes, backing.held);
-  raise(sure_peak_live_, std::max(sum.live, window.most_live_on_one_));
+  raise(sure_peak_live_, std::max(sum.live, window.least_live_ + window.widest_swing_));
 
   stats_.address_bytes = backing.addresses;
   stats_.allocations += sum.allocations;

@@ -25,7 +25,8 @@ class Ledger {
     Bytes pinned_ = 0;
     Bytes most_pinned_ = 0;
     Bytes least_not_cached_ = 0;
-    Bytes most_live_on_one_ = 0;
+    Bytes least_live_ = 0;
+    Bytes widest_swing_ = 0;
   };
 
   void close(const Window& window, const BackingCounters& backing) noexcept;
