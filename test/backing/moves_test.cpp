@@ -80,6 +80,23 @@ CONTRACT_TEST("a busy stream moves its own pages at once, and their old addresse
   if (g_simulator != nullptr) CHECK(g_simulator->tally(0).mappings == 40);
 }
 
+CONTRACT_TEST("the part of a moved page that its block does not need keeps the page's fence") {
+  Rig rig;
+  const Stream stream{rig.gpu};
+  const Stream other{rig.gpu};
+  const Pool pool = rig.pool();
+  const Gate gate = rig.gate(stream);
+  checkerboard(rig, pool, stream, 128 * kMiB, 16 * kMiB);
+  static_cast<void>(
+      pool.allocate(18 * kMiB, stream));  // Uses up what the pool would rather create.
+  const Bytes held = pool.stats().held_bytes;
+  const Block moved = pool.allocate(20 * kMiB + 256, stream);
+  REQUIRE(pool.stats().held_bytes == held);
+  const Block block = pool.allocate(3 * kMiB / 2, other);
+  CHECK(block.pool_offset() >= moved.pool_offset() + 22 * kMiB);
+  rig.fill(block, 9, other);
+}
+
 TEST_CASE("a miss builds on the free bytes at the end of a range") {
   const Rig rig;
   const Stream stream{rig.gpu};
