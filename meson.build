@@ -58,11 +58,13 @@ spdlog_headers = dependency('spdlog', include_type: 'system').partial_dependency
 subdir('src')
 subdir('bench')
 
-doctest = dependency(
-  'doctest',
-  include_type: 'system',
-  required: get_option('tests').disable_auto_if(meson.is_subproject()),
-)
+# Debian's doctest has no pkg-config file, and finding it should not need CMake.
+tests_wanted = get_option('tests').disable_auto_if(meson.is_subproject())
+if tests_wanted.allowed() and cpp.has_header('doctest/doctest.h')
+  doctest = declare_dependency()
+else
+  doctest = dependency('doctest', include_type: 'system', required: tests_wanted)
+endif
 if doctest.found()
   subdir('docs/examples')
   subdir('test')
