@@ -1,10 +1,12 @@
+subdir('cli')
+
 tests = executable(
   'millpond-tests',
+  command_tests,
   'backing/faults_test.cpp',
   'backing/moves_test.cpp',
   'base/biased_lock_test.cpp',
   'base/units_test.cpp',
-  'cli/command_test.cpp',
   'driver/facts_test.cpp',
   'placement/buddy_test.cpp',
   'placement/extents_test.cpp',
@@ -21,7 +23,6 @@ tests = executable(
   'pool/streams_test.cpp',
   'pool/threads_test.cpp',
   'sim/checker_test.cpp',
-  'stats/trace_reader_test.cpp',
   'support/host_allocations.cpp',
   'support/main.cpp',
   'support/rig.cpp',

@@ -1,0 +1,5 @@
+# The command, and the readers that it is built on.
+command_tests = files(
+  'command_test.cpp',
+  '../stats/trace_reader_test.cpp',
+)
