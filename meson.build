@@ -39,6 +39,34 @@ cuda_headers = declare_dependency(
   compile_args: cuda_root == '/usr' ? [] : ['-isystem' + cuda_root / 'include'],
 )
 
+# Only examples, tests and benchmarks need the rest of the toolkit.
+cuda_folders = [cuda_root / 'lib64', cuda_root / 'lib']
+nvcc = find_program(cuda_root / 'bin/nvcc', required: get_option('nvcc'))
+cudart = cpp.find_library('cudart', dirs: cuda_folders, required: get_option('cudart'))
+libraries = [cudart]
+foreach name, header : {'cublas': 'cublas_v2.h', 'cublasLt': 'cublasLt.h', 'cudnn': 'cudnn.h'}
+  feature = get_option(name == 'cudnn' ? 'cudnn' : 'cublas')
+  found = cpp.find_library(name, dirs: cuda_folders, required: feature)
+  usable = cudart.found() and found.found() and cpp.has_header(header, dependencies: cuda_headers)
+  libraries += feature.require(usable).allowed() ? found : dependency('', required: false)
+endforeach
+has_cublas = libraries[1].found() and libraries[2].found()
+has_cudnn = libraries[3].found()
+toolkit = declare_dependency(dependencies: [cuda_headers, libraries])
+
+# Meson's own CUDA support would make nvcc a need of the whole project.
+if nvcc.found()
+  compile_cu = generator(
+    nvcc,
+    output: '@BASENAME@.o',
+    depfile: '@BASENAME@.d',
+    arguments: [
+      '-I', meson.project_source_root() / 'include', '-Xcompiler=-fPIC', '@EXTRA_ARGS@',
+      '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@',
+    ],
+  )
+endif
+
 threads = dependency('threads')
 dl = cpp.find_library('dl', required: false)
 zstd = dependency('libzstd', include_type: 'system')

@@ -30,12 +30,14 @@ struct Contender {
 constexpr auto kContenders = std::to_array<Contender>({
     {"millpond", "millpond", "attached"},
     {"millpond, bare", "millpond", "bare"},
+    {"millpond, buffers", "millpond", "buffers"},
     {"cudaMalloc", "cuda", "malloc"},
     {"cudaMallocAsync", "cuda", "async"},
     {"CUB", "cub", "cub"},
     {"PyTorch", "torch", "torch", "PYTORCH_ALLOC_CONF=expandable_segments:False"},
     {"PyTorch expandable", "torch", "expandable", "PYTORCH_ALLOC_CONF=expandable_segments:True"},
     {"RMM pool", "rmm", "rmm"},
+    {"cuBLAS and cuDNN", "workspaces", "workspaces"},
 });
 
 struct Arguments {

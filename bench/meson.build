@@ -21,31 +21,30 @@ own_programs = [
     override_options: ['optimization=0'],
     build_by_default: false,
   ),
-  executable('bench-millpond', 'millpond.cpp', dependencies: worker_dep, build_by_default: false),
+  executable(
+    'bench-millpond',
+    'millpond.cpp',
+    'owners.cpp',
+    dependencies: worker_dep,
+    build_by_default: false,
+  ),
 ]
 
-cuda_folders = [cuda_root / 'lib64', cuda_root / 'lib']
-cudart = cpp.find_library('cudart', dirs: cuda_folders, required: get_option('bench_cuda'))
 peers = {}
 if cudart.found()
   peers += {'cuda': ['peers/cuda.cpp', []]}
 endif
 
-nvcc = find_program(cuda_root / 'bin/nvcc', required: get_option('bench_cub'))
-if get_option('bench_cub').require(cudart.found() and nvcc.found()).allowed()
-  cub_object = custom_target(
-    input: 'peers/cub.cu',
-    output: 'cub.o',
-    depfile: 'cub.d',
-    command: [
-      nvcc, '-std=c++20', '-O3', '-DNDEBUG', '-Xcompiler=-fPIC', '-MD', '-MF', '@DEPFILE@',
-      '-I', meson.current_source_dir(),
-      '-I', meson.project_source_root() / 'src',
-      '-I', meson.project_source_root() / 'include',
-      '-c', '@INPUT@', '-o', '@OUTPUT@',
-    ],
-  )
-  peers += {'cub': [cub_object, []]}
+if cudart.found() and nvcc.found()
+  cub_flags = [
+    '-std=c++20', '-O3', '-DNDEBUG',
+    '-I', meson.current_source_dir(), '-I', meson.project_source_root() / 'src',
+  ]
+  peers += {'cub': [compile_cu.process('peers/cub.cu', extra_args: cub_flags), []]}
+endif
+
+if has_cublas and has_cudnn
+  peers += {'workspaces': ['workspaces.cpp', toolkit]}
 endif
 
 torch = get_option('torch_root')

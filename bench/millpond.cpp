@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "cli/replay.hpp"
 #include "millpond/millpond.hpp"
+#include "owners.hpp"
 #include "workloads.hpp"
 
 namespace millpond::bench {
@@ -96,6 +97,7 @@ void run(const Job& job) {
     measure_pairs<Millpond<true>>(job);
     return;
   }
+  if (job.variant == "buffers") return measure_owners(job);
   measure_all<Millpond<false>>(job);
   for (const Bytes size : {4 * kKiB, 40 * kKiB}) {
     const std::string name = detail::text("{} KiB", size / kKiB);

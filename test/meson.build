@@ -1,12 +1,20 @@
 subdir('cli')
+subdir('toolkit')
 
 tests = executable(
   'millpond-tests',
   command_tests,
+  adapter_tests,
   'backing/faults_test.cpp',
   'backing/moves_test.cpp',
   'base/biased_lock_test.cpp',
   'base/units_test.cpp',
+  'buffers/aligned_buffer_test.cpp',
+  'buffers/box_test.cpp',
+  'buffers/context_test.cpp',
+  'buffers/device_buffer_test.cpp',
+  'buffers/growth_test.cpp',
+  'buffers/lease_test.cpp',
   'driver/facts_test.cpp',
   'placement/buddy_test.cpp',
   'placement/extents_test.cpp',
@@ -26,35 +34,36 @@ tests = executable(
   'support/host_allocations.cpp',
   'support/main.cpp',
   'support/rig.cpp',
+  'toolkit/programs_test.cpp',
   cpp_args: [
     '-DMILLPOND_TRACES="@0@"'.format(meson.project_source_root() / 'bench/traces'),
     '-DMILLPOND_SANITIZED=@0@'.format(get_option('b_sanitize') != 'none'),
+    '-DMILLPOND_TOOLKIT_TESTS=@0@'.format(toolkit_tests.length() != 0),
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
   ],
-  dependencies: [internals, doctest, json],
+  dependencies: [internals, doctest, json, cccl_headers],
   link_with: [cli_support, core],
   export_dynamic: true,
   override_options: ['optimization=0'],
   build_by_default: false,
 )
 
-# The public headers are for other compilers too.
+# The public headers are for other compilers too. An example has them under nvcc.
 header_checks = []
-foreach name, flags : {'clang++': ['-Wall', '-Wextra', '-Werror'], 'nvcc': ['-x', 'cu']}
-  compiler = find_program(name, required: false)
-  if compiler.found()
-    header_checks += custom_target(
-      input: '../docs/examples/basics.cpp',
-      output: 'basics-@0@.o'.format(name.underscorify()),
-      depfile: 'basics-@0@.d'.format(name.underscorify()),
-      command: [
-        compiler, flags, '-std=c++17', '-I', meson.project_source_root() / 'include',
-        '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@',
-      ],
-    )
-  endif
-endforeach
+clang = find_program('clang++', required: false)
+if clang.found()
+  header_checks += custom_target(
+    input: '../docs/examples/buffers.cpp',
+    output: 'buffers-clang.o',
+    depfile: 'buffers-clang.d',
+    command: [
+      clang, '-Wall', '-Wextra', '-Werror', '-std=c++17',
+      '-I', meson.project_source_root() / 'include',
+      '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@',
+    ],
+  )
+endif
 
-needed = [command, sim_library, sim_alias] + examples + own_programs + header_checks
+needed = [command, sim_library, sim_alias] + examples + toolkit_tests + own_programs + header_checks
 alias_target('tests', [tests] + needed)
 test('all', tests, depends: needed, timeout: 900)

@@ -16,6 +16,7 @@ enum class ErrorCode : std::uint8_t {
   no_device = 4,      ///< No device has that ordinal.
   not_supported = 5,  ///< The device or the process cannot do this.
   driver = 6,         ///< A driver call failed; see Error::driver_status().
+  library = 7,        ///< A cuBLAS or cuDNN call failed in one of the workspace helpers.
 };
 
 class MILLPOND_API Error : public std::runtime_error {

@@ -3,6 +3,12 @@
 
 #define MILLPOND_API __attribute__((visibility("default")))
 
+#ifdef __CUDACC__
+#define MILLPOND_HOST_DEVICE __host__ __device__
+#else
+#define MILLPOND_HOST_DEVICE
+#endif
+
 // CUcontext, CUstream and cudaStream_t point to these, so no CUDA header is needed.
 struct CUctx_st;
 struct CUstream_st;

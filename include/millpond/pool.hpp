@@ -22,8 +22,9 @@ struct PoolHandle;
 /// Given the size that could not be served; returns true to have it tried again.
 using OutOfMemoryHandler = std::function<bool(std::size_t bytes)>;
 
-/// Copies share one pool, and any thread may use it. The last copy frees every block that is
-/// left; memory that a stream or a graph may still touch goes back to the driver only after them.
+/// Copies share one pool, and any thread may use it. When the last copy and the last buffer have
+/// gone, it frees every block that is left; memory that a stream or a graph may still touch goes
+/// back to the driver only after them.
 class MILLPOND_API Pool {
  public:
   explicit Pool(const Context& context, const Options& options = {});
@@ -38,6 +39,8 @@ class MILLPOND_API Pool {
                                Alignment alignment = {}) const;
   [[nodiscard]] Block allocate(std::size_t bytes, BareStream stream,
                                Alignment alignment = {}) const;
+  /// With no stream: the block is ready for all of them. Its free names those that used it.
+  [[nodiscard]] Block allocate(std::size_t bytes, Alignment alignment = {}) const;
 
   /// Frees without waiting. Work already enqueued on `stream`, on the allocation's stream and on
   /// recorded streams may go on using the block. Double, interior and foreign frees throw.
@@ -77,6 +80,9 @@ class MILLPOND_API Pool {
   [[nodiscard]] Context context() const;
   /// The options in force: sizes in bytes, and the backing that was really chosen.
   [[nodiscard]] Options options() const;
+
+  friend bool operator==(const Pool& a, const Pool& b) noexcept { return a.handle_ == b.handle_; }
+  friend bool operator!=(const Pool& a, const Pool& b) noexcept { return !(a == b); }
 
  private:
   friend struct detail::Access;

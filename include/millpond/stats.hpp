@@ -20,15 +20,17 @@ struct Stats {
   std::uint64_t cached_bytes = 0;   ///< Backed and free.
   std::uint64_t pinned_bytes = 0;   ///< Kept for a graph or a private pool, and not live.
   std::uint64_t held_bytes = 0;     ///< Physical memory taken from the driver.
+  std::uint64_t leased_bytes = 0;   ///< The part of live that is in DeviceBytes.
 
-  // Exact on one stream. On several, live, wasted, cached and pinned may overstate, never
-  // understate: streams share no counter, so their own peaks between two misses are added up.
+  // Exact on one stream. On several, all but pending and held may overstate, never understate:
+  // streams share no counter, so their own peaks between two misses are added up.
   std::uint64_t peak_live_bytes = 0;
   std::uint64_t peak_wasted_bytes = 0;
   std::uint64_t peak_pending_bytes = 0;
   std::uint64_t peak_cached_bytes = 0;
   std::uint64_t peak_pinned_bytes = 0;
   std::uint64_t peak_held_bytes = 0;
+  std::uint64_t peak_leased_bytes = 0;
 
   std::uint64_t address_bytes = 0;  ///< Addresses reserved, which cost no memory.
 

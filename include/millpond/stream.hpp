@@ -6,22 +6,13 @@
 
 #include "millpond/context.hpp"
 #include "millpond/export.hpp"
-
-// What a null handle means in the caller's translation unit.
-#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
-#define MILLPOND_NULL_STREAM ::millpond::NullStream::per_thread
-#else
-#define MILLPOND_NULL_STREAM ::millpond::NullStream::legacy
-#endif
+#include "millpond/null_stream.hpp"
 
 namespace millpond {
 
 namespace detail {
 class Attachment;
 }  // namespace detail
-
-/// The two default streams, numbered as CUDA numbers their handles.
-enum class NullStream : std::uint8_t { legacy = 1, per_thread = 2 };
 
 /// A handle that may be destroyed as soon as the call it is given to returns.
 class BareStream {

@@ -33,6 +33,14 @@ struct Terms {
   Bytes page_size = 0;  ///< For new pages, where the choice is free.
 };
 
+/// A block that has whole pages, and keeps addresses after them to grow into.
+struct Growable {
+  Range present;  ///< Empty for a new one.
+  Bytes size = 0;
+  Bytes spare = 0;
+  bool may_relocate = false;  ///< Its pages may go to other addresses if it has too few.
+};
+
 enum class Shortage : std::uint8_t { none, memory, addresses };
 
 struct Plan {
@@ -46,6 +54,8 @@ struct Plan {
   std::vector<Range> consumed;  ///< What to take out of the free lists first, in address order.
   std::vector<Step> steps;
   Bytes created_bytes = 0;
+  Range spare;          ///< Addresses to keep for the result.
+  Address old_end = 0;  ///< Of the block whose spare addresses those replace.
 };
 
 struct BackingCounters {
@@ -72,6 +82,16 @@ class Backing {
   [[nodiscard]] virtual Plan plan(Request request, const Offers& offers,
                                   const Terms& terms) const = 0;
 
+  /// The same for a growable block. The result is all of it, and ends at the end of a page.
+  [[nodiscard]] virtual Plan plan_growable(const Growable& /*block*/, const Offers& /*offers*/,
+                                           const Terms& /*terms*/) const {
+    return Plan{Shortage::addresses};
+  }
+  /// The first end of a page at or after `address`, which lies in a growable block.
+  [[nodiscard]] virtual Address page_end(Address address) const { return address; }
+  /// Gives up the spare addresses of the growable block that ends at `end`.
+  virtual void drop_spare(Address /*end*/) {}
+
   /// All or nothing. Each step's source stays mapped as an alias until drop_alias.
   virtual Range carry_out(const Plan& plan) = 0;
 
@@ -84,6 +104,9 @@ class Backing {
   /// Gives back the pages that lie wholly in `idle`, which nothing can still be using, until
   /// held is down to `goal`. Returns their addresses.
   virtual std::vector<Range> release(std::span<const Range> idle, Bytes goal) = 0;
+
+  /// How much of `idle` is of use to a request only by being released to make room.
+  [[nodiscard]] virtual Bytes tradable(std::span<const Range> /*idle*/) const { return 0; }
 
   /// Released memory counts as held until the driver has really taken it.
   [[nodiscard]] virtual bool is_releasing() const noexcept { return false; }

@@ -32,14 +32,24 @@ std::vector<Range> SegmentBacking::release(std::span<const Range> idle, Bytes go
   std::vector<Range> released;
   Bytes held = counters_.held - releasing_bytes();
   for (const Range& free : idle) {
-    const auto segment = segments_.find(free.begin);
-    if (held <= goal || segment == segments_.end() || segment->second != free.size()) continue;
+    if (held <= goal || !is_segment(free)) continue;
     held -= free.size();
     released.push_back(free);
   }
   free_segments(released);
   for (const Range& segment : released) segments_.erase(segment.begin);
   return released;
+}
+
+Bytes SegmentBacking::tradable(std::span<const Range> idle) const {
+  Bytes bytes = releasing_bytes();
+  for (const Range& free : idle) bytes += is_segment(free) ? free.size() : 0;
+  return bytes;
+}
+
+bool SegmentBacking::is_segment(const Range& range) const {
+  const auto segment = segments_.find(range.begin);
+  return segment != segments_.end() && segment->second == range.size();
 }
 
 void SegmentBacking::count_releases(std::size_t count, Bytes size) noexcept {

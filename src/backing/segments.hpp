@@ -14,6 +14,7 @@ class SegmentBacking : public Backing {
   [[nodiscard]] Plan plan(Request request, const Offers& offers, const Terms& terms) const final;
   Range carry_out(const Plan& plan) final;
   std::vector<Range> release(std::span<const Range> idle, Bytes goal) final;
+  [[nodiscard]] Bytes tradable(std::span<const Range> idle) const final;
   [[nodiscard]] std::vector<Range> ranges() const final;
 
  protected:
@@ -29,6 +30,8 @@ class SegmentBacking : public Backing {
   void forget_segments() noexcept;
 
  private:
+  [[nodiscard]] bool is_segment(const Range& range) const;
+
   std::map<Address, Bytes> segments_;
 };
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "backing/growth_plan.hpp"
 #include "base/messages.hpp"
 #include "base/text.hpp"
 
@@ -37,6 +38,23 @@ Plan VmmBacking::plan(Request request, const Offers& offers, const Terms& terms)
   return plan_pages(*window, offers, pages_, granule_, terms);
 }
 
+Plan VmmBacking::plan_growable(const Growable& block, const Offers& offers,
+                               const Terms& terms) const {
+  std::vector<Range> holes = holes_.ranges();
+  if (const auto own = spares_.find(block.present.end); own != spares_.end()) {
+    holes.push_back(own->second);
+  }
+  return plan_growth(block, merged(std::move(holes)), offers, pages_, granule_, terms);
+}
+
+Address VmmBacking::page_end(Address address) const {
+  return range_of(*std::prev(pages_.lower_bound(address))).end;
+}
+
+void VmmBacking::drop_spare(Address end) {
+  if (const auto spare = spares_.extract(end)) holes_.add(spare.mapped());
+}
+
 PageTable VmmBacking::map_steps(const Plan& plan, const CUmemAllocationProp& properties) const {
   PageTable mapped;  // Undoes every step if one fails.
   for (const Plan::Step& step : plan.steps) {
@@ -65,6 +83,11 @@ PageTable VmmBacking::map_steps_or_drop_flags(const Plan& plan) {
 
 Range VmmBacking::carry_out(const Plan& plan) {
   PageTable mapped = map_steps_or_drop_flags(plan);
+  drop_spare(plan.old_end);
+  if (plan.spare.size() != 0) {
+    holes_.remove(plan.spare);
+    spares_.emplace(plan.spare.begin, plan.spare);
+  }
   for (const Plan::Step& step : plan.steps) {
     holes_.remove(step.target);
     if (step.source != 0) aliases_.insert(pages_.extract(step.source));

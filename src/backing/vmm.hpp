@@ -17,6 +17,10 @@ class VmmBacking final : public Backing {
 
   [[nodiscard]] BackingKind kind() const noexcept override { return BackingKind::vmm; }
   [[nodiscard]] Plan plan(Request request, const Offers& offers, const Terms& terms) const override;
+  [[nodiscard]] Plan plan_growable(const Growable& block, const Offers& offers,
+                                   const Terms& terms) const override;
+  [[nodiscard]] Address page_end(Address address) const override;
+  void drop_spare(Address end) override;
   Range carry_out(const Plan& plan) override;
   bool drop_alias(Address source) override;
   bool reserve_addresses(Request request) override;
@@ -42,6 +46,7 @@ class VmmBacking final : public Backing {
   // Destroyed from the last: mappings go before their addresses.
   std::map<Address, std::unique_ptr<Reservation>> reservations_;
   RangeSet holes_;
+  std::map<Address, Range> spares_;  ///< Unbacked too, but each kept for the block before it.
   std::vector<std::shared_ptr<PhysicalMemory>> unmapped_;  ///< The driver refused their release.
   PageTable aliases_;
   PageTable pages_;

@@ -58,6 +58,11 @@ void warn(std::string message) {
   }
 }
 
+void warn_noexcept(const char* what, const std::exception& error) noexcept try {
+  warn(std::string{what} + ": " + error.what());
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): there is no way to say it.
+}
+
 HeldMessages::HeldMessages() noexcept : outer_{t_holder} {
   if (outer_ == nullptr) t_holder = this;
 }

@@ -1,6 +1,7 @@
 // Delivers warnings to stderr or the user's handler, never under a lock.
 #pragma once
 
+#include <exception>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,8 @@
 namespace millpond::detail {
 
 void warn(std::string message);
+/// For destructors.
+void warn_noexcept(const char* what, const std::exception& error) noexcept;
 
 /// Holds back this thread's messages while it lives. Construct it before taking a lock.
 class HeldMessages {

@@ -15,6 +15,7 @@
   X(cuCtxGetId)                        \
   X(cuCtxPopCurrent)                   \
   X(cuCtxPushCurrent)                  \
+  X(cuCtxSynchronize)                  \
   X(cuDeviceCanAccessPeer)             \
   X(cuDeviceGetAttribute)              \
   X(cuDeviceGetCount)                  \
@@ -30,6 +31,7 @@
   X(cuGetErrorName)                    \
   X(cuGraphRetainUserObject)           \
   X(cuInit)                            \
+  X(cuLaunchHostFunc)                  \
   X(cuLaunchKernel)                    \
   X(cuMemAddressFree)                  \
   X(cuMemAddressReserve)               \
@@ -50,6 +52,13 @@
   X(cuMemRelease)                      \
   X(cuMemSetAccess)                    \
   X(cuMemUnmap)                        \
+  X(cuMemcpyDtoDAsync)                 \
+  X(cuMemcpyDtoHAsync)                 \
+  X(cuMemcpyHtoDAsync)                 \
+  X(cuMemcpyPeerAsync)                 \
+  X(cuMemsetD16Async)                  \
+  X(cuMemsetD2D32Async)                \
+  X(cuMemsetD2D8Async)                 \
   X(cuMemsetD32Async)                  \
   X(cuMemsetD8Async)                   \
   X(cuModuleGetFunction)               \
@@ -61,6 +70,7 @@
   X(cuStreamGetId)                     \
   X(cuStreamIsCapturing)               \
   X(cuStreamSynchronize)               \
+  X(cuStreamWaitEvent)                 \
   X(cuThreadExchangeStreamCaptureMode) \
   X(cuUserObjectCreate)                \
   X(cuUserObjectRelease)

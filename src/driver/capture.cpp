@@ -1,6 +1,8 @@
 // Graph captures.
 #include "driver/capture.hpp"
 
+#include "base/text.hpp"
+
 namespace millpond::detail {
 
 Capture capture_of(CUstream stream) {
@@ -13,6 +15,9 @@ Capture capture_of(CUstream stream) {
 }
 
 void keep_with_graph(CUgraph graph, std::shared_ptr<void> token) {
+  if (graph == nullptr) {
+    fail(ErrorCode::invalid_value, "the stream's capture was invalidated; end it first");
+  }
   using Token = std::shared_ptr<void>;
   const auto drop = [](void* kept) { delete static_cast<Token*>(kept); };
   auto* kept = new Token{std::move(token)};

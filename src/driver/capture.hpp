@@ -23,7 +23,8 @@ struct Capture {
 Capture capture_of(CUstream stream);
 
 /// Keeps `token` until the graph, its executables and their launches are all gone. A driver thread
-/// may drop it, so its destructor must not call CUDA.
+/// may drop it, so its destructor must not call CUDA. Throws for the null graph of a capture that
+/// was invalidated.
 void keep_with_graph(CUgraph graph, std::shared_ptr<void> token);
 
 /// While it lives, this thread's queries and allocations do not invalidate anyone's capture.

@@ -28,13 +28,15 @@ void require_device(int device) {
   }
 }
 
+int attribute_of(int device, CUdevice_attribute attribute) {
+  int value = 0;
+  check(api().cuDeviceGetAttribute(&value, attribute, device), "cuDeviceGetAttribute");
+  return value;
+}
+
 DeviceInfo describe_device(int device) {
   require_device(device);
-  const auto attribute = [device](CUdevice_attribute which) {
-    int value = 0;
-    check(api().cuDeviceGetAttribute(&value, which, device), "cuDeviceGetAttribute");
-    return value;
-  };
+  const auto attribute = [device](CUdevice_attribute which) { return attribute_of(device, which); };
   std::array<char, 256> name{};
   check(api().cuDeviceGetName(name.data(), name.size() - 1, device), "cuDeviceGetName");
 

@@ -20,6 +20,8 @@ struct DeviceInfo {
   Bytes granule = 0;        ///< The smallest VMM page, or 0.
 };
 
+int attribute_of(int device, CUdevice_attribute attribute);
+
 /// Throws no_device unless the ordinal exists.
 void require_device(int device);
 

@@ -103,7 +103,12 @@ void Extents::give_back(Index index, Stamp stamp) noexcept {
   list(index);
 }
 
-void Extents::add(Range range, Stamp stamp) {
+void Extents::shorten(Index index, Address end, Stamp stamp) {
+  nodes_.reserve(1);
+  give_back(split(index, end), stamp);
+}
+
+Index Extents::add_taken(Range range) {
   // Either extends the run that `facing` has at this address, or opens a run in `own`.
   const auto neighbour = [&](auto& facing, auto& own, Address at, Index Node::* inward) {
     const auto edge = facing.find(at);
@@ -120,14 +125,14 @@ void Extents::add(Range range, Stamp stamp) {
   connect(neighbour(run_ends_, run_starts_, range.begin, &Node::prev), index);
   connect(index, neighbour(run_starts_, run_ends_, range.end, &Node::next));
   owned_ += range.size();
-  give_back(index, stamp);
+  return index;
 }
 
 void Extents::withdraw(Index index) {
   nodes_.reserve(2);
   const Node node = nodes_[index];
   const Range gone = range(index);
-  unlist(index);
+  if (node.is_free()) unlist(index);
   nodes_.release(index);
   owned_ -= gone.size();
   if (nodes_[node.prev].stamp == kEdge) {

@@ -34,8 +34,12 @@ class Extents {
     return {node.begin, end_of(node), node.base};
   }
 
-  void add(Range range, Stamp stamp);
-  /// Gives up a free extent. Other FreeExtents stay valid.
+  /// Gives back the part of a taken extent from `end` on.
+  void shorten(Index index, Address end, Stamp stamp);
+
+  void add(Range range, Stamp stamp) { give_back(add_taken(range), stamp); }
+  Index add_taken(Range range);
+  /// Gives up an extent, free or taken. Other FreeExtents stay valid.
   void withdraw(Index index);
 
   /// The free extents of about `least` bytes or more, in address order.

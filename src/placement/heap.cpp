@@ -19,8 +19,8 @@ Placement Heap::allocate_large(Request request, std::uint32_t serial) {
       carving_ == Carving::split) {
     const Request units{align_up(request.size, Buddy::kUnit), request.alignment};
     if (const Buddy::Spot spot = place_in_buddy(units)) {
-      const Index record = records_.add(
-          {spot.address, request.size, spot.region, kNone, serial, Tier::buddy, Life::live});
+      const Index record = records_.add({spot.address, request.size, spot.region, kNone, serial,
+                                         Record::kInBuddy, 0, Life::live});
       return {record, 0, spot.address, buddy_.base(spot.region), units.size};
     }
   }
@@ -31,8 +31,44 @@ Placement Heap::allocate_large(Request request, std::uint32_t serial) {
   const Range range = extents_.range(node);
   const Address address = align_up(range.begin, request.alignment);
   const Index record =
-      records_.add({address, request.size, node, kNone, serial, Tier::extent, Life::live});
+      records_.add({address, request.size, node, kNone, serial, Record::kInExtent, 0, Life::live});
   return {record, address - range.begin, address, range.base, range.size()};
+}
+
+Placement Heap::occupy(Range range, Bytes size, std::uint32_t serial) {
+  records_.reserve();
+  const Index node = extents_.add_taken(range);
+  const Index record =
+      records_.add({range.begin, size, node, kNone, serial, Record::kInExtent, 0, Life::live});
+  return {record, 0, range.begin, range.base, range.size()};
+}
+
+Placement Heap::reseat(Index index, Range range, Bytes size, Stamp stamp) {
+  Record& record = records_[index];
+  const Range old = extents_.range(record.node);
+  if (range.begin != old.begin || range.end > old.end) {
+    extents_.withdraw(record.node);
+    record.node = extents_.add_taken(range);
+    records_.readdress(index, range.begin);
+  } else if (range.end < old.end) {
+    note(stamp);
+    extents_.shorten(record.node, range.end, stamp);
+  }
+  record.size = size;
+  return {index, 0, range.begin, range.base, range.size()};
+}
+
+Placement Heap::placement_of(Index index) const noexcept {
+  const Record& record = records_[index];
+  Placement placement{index, 0, record.address, 0, taken_by(record)};
+  if (record.tier() == Tier::slab) placement.base = slabs_.base(record.node);
+  if (record.tier() == Tier::buddy) placement.base = buddy_.base(record.node);
+  if (record.tier() == Tier::extent) {
+    const Range range = extents_.range(record.node);
+    placement.base = range.base;
+    placement.offset = record.address - range.begin;
+  }
+  return placement;
 }
 
 Request Heap::shortfall(Request request) const noexcept {
@@ -123,9 +159,9 @@ void Heap::validate() const {
     const Record& record = records_[index];
     if (record.life == Life::unused) continue;
     invariant(record.size <= taken_by(record), "a block is as large as was asked");
-    if (record.tier == Tier::slab) ++slots;
-    if (record.tier == Tier::buddy) in_buddy += taken_by(record);
-    if (record.tier == Tier::extent) in_extents += taken_by(record);
+    if (record.tier() == Tier::slab) ++slots;
+    if (record.tier() == Tier::buddy) in_buddy += taken_by(record);
+    if (record.tier() == Tier::extent) in_extents += taken_by(record);
   }
   buddy_.validate();
   invariant(slabs_.validate() == slots, "every taken slot has a record");

@@ -37,19 +37,19 @@ class Heap {
     if (!slabs_.has_slot(size_class) && !add_slab(size_class)) [[unlikely]]
       return {};
     const Slabs::Slot slot = slabs_.take(size_class);
-    const Index record = records_.add(
-        {slot.address, request.size, slot.slab, kNone, serial, Tier::slab, Life::live,
-         static_cast<std::uint8_t>(size_class), static_cast<std::uint8_t>(slot.number)});
+    const Index record = records_.add({slot.address, request.size, slot.slab, kNone, serial,
+                                       static_cast<std::uint8_t>(size_class),
+                                       static_cast<std::uint8_t>(slot.number), Life::live});
     return {record, 0, slot.address, slot.base, kSizeClasses[size_class].slot_bytes};
   }
 
   void free(Index index, Stamp stamp) noexcept {
     const Record& record = records_[index];
     note(stamp);
-    if (record.tier == Tier::slab) {
+    if (record.tier() == Tier::slab) {
       if (slabs_.give_back(record.node, record.slot)) [[unlikely]]
         remove_slab(record.node);
-    } else if (record.tier == Tier::buddy) {
+    } else if (record.tier() == Tier::buddy) {
       keep_recent({record.node, record.address}, align_up(record.size, Buddy::kUnit));
     } else {
       extents_.give_back(record.node, stamp);
@@ -57,9 +57,18 @@ class Heap {
     records_.remove(index);
   }
 
+  /// Gives all of `range`, which is new here, to one block.
+  Placement occupy(Range range, Bytes size, std::uint32_t serial);
+  /// Gives an extent's block `range` in place of what it has. If that is the start of what it has,
+  /// the rest is freed with `stamp`. Otherwise all that it adds is new here, and all that it leaves
+  /// is given up.
+  Placement reseat(Index index, Range range, Bytes size, Stamp stamp);
+
+  [[nodiscard]] Placement placement_of(Index index) const noexcept;
+
   [[nodiscard]] Bytes taken_by(const Record& record) const noexcept {
-    if (record.tier == Tier::slab) return kSizeClasses[record.size_class].slot_bytes;
-    if (record.tier == Tier::buddy) return align_up(record.size, Buddy::kUnit);
+    if (record.tier() == Tier::slab) return kSizeClasses[record.size_class].slot_bytes;
+    if (record.tier() == Tier::buddy) return align_up(record.size, Buddy::kUnit);
     return extents_.range(record.node).size();
   }
 

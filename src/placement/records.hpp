@@ -6,6 +6,7 @@
 
 #include "placement/node_pool.hpp"
 #include "placement/range.hpp"
+#include "placement/size_classes.hpp"
 
 namespace millpond::detail {
 
@@ -18,17 +19,33 @@ enum class Life : std::uint8_t {
   pending,  ///< Freed, but its bytes are not back yet.
 };
 
+/// Who may free a block.
+enum class Holder : std::uint8_t {
+  caller,  ///< Whoever has its Block or its address.
+  buffer,
+  lease,
+  growable,  ///< A buffer that has whole pages, with spare addresses after them.
+  leaked,    ///< A buffer let go of it. Anyone may free it, and until then it keeps its pool.
+};
+
 struct Record {
+  static constexpr std::uint8_t kInBuddy = kClassCount;
+  static constexpr std::uint8_t kInExtent = kClassCount + 1;
+
   Address address = 0;
   Bytes size = 0;
   Index node = kNone;  ///< Its slab, region or extent.
   Index next = kNone;
-  std::uint32_t serial = 0;  ///< Tells it from earlier blocks that had this record and address.
-  Tier tier = Tier::slab;
-  Life life = Life::unused;
-  std::uint8_t size_class = 0;
+  std::uint32_t serial = 0;     ///< Tells it from earlier blocks that had this record and address.
+  std::uint8_t size_class = 0;  ///< A slab's, or one of the two above.
   std::uint8_t slot = 0;
+  Life life = Life::unused;
+  Holder holder = Holder::caller;
 
+  [[nodiscard]] Tier tier() const {
+    if (size_class < kInBuddy) return Tier::slab;
+    return size_class == kInBuddy ? Tier::buddy : Tier::extent;
+  }
   [[nodiscard]] bool is_live() const { return life == Life::live || life == Life::shared; }
 };
 
@@ -51,14 +68,15 @@ class Records {
   }
 
   void remove(Index index) noexcept {
-    Record& record = records_[index];
-    if (!buckets_.empty()) {
-      Index* link = &bucket(record.address);
-      while (*link != index) link = &records_[*link].next;
-      *link = record.next;
-    }
-    record.life = Life::unused;
+    if (!buckets_.empty()) unchain(index);
+    records_[index].life = Life::unused;
     records_.release(index);
+  }
+
+  void readdress(Index index, Address address) noexcept {
+    if (!buckets_.empty()) unchain(index);
+    records_[index].address = address;
+    if (!buckets_.empty()) chain(index);
   }
 
   /// The record of the block that starts at `address`, or kNone.
@@ -84,6 +102,12 @@ class Records {
     Index& head = bucket(records_[index].address);
     records_[index].next = head;
     head = index;
+  }
+
+  void unchain(Index index) noexcept {
+    Index* link = &bucket(records_[index].address);
+    while (*link != index) link = &records_[*link].next;
+    *link = records_[index].next;
   }
 
   [[gnu::noinline]] void rehash() {

@@ -61,6 +61,8 @@ class Slabs {
   /// The empty slab that a class has kept, or kNone.
   [[nodiscard]] Index kept_slab(unsigned size_class) const noexcept;
 
+  [[nodiscard]] Address base(Index index) const noexcept { return slabs_[index].base; }
+
   /// The buddy bytes that all slabs take.
   [[nodiscard]] Bytes slab_bytes() const noexcept { return slab_bytes_; }
 

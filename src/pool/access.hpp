@@ -31,8 +31,12 @@ struct Access {
 
   static Block null_block(Alignment alignment) noexcept {
     Block block;
-    if (alignment.bytes() > kGrain) block.alignment_ = alignment;
+    set_alignment(block, alignment);
     return block;
+  }
+
+  static void set_alignment(Block& block, Alignment alignment) noexcept {
+    if (alignment.bytes() > kGrain) block.alignment_ = alignment;
   }
 
   static BlockRef ref(const Block& block) noexcept {
@@ -43,10 +47,14 @@ struct Access {
 
   static const ContextPtr& inside(const Context& context) noexcept { return context.context_; }
   static const Attachment& inside(const Stream& stream) noexcept { return *stream.attachment_; }
+  static const auto& share(const Stream& stream) noexcept { return stream.attachment_; }
   static const PoolHandle& inside(const Pool& pool) noexcept { return *pool.handle_; }
   static const Settings* inside(const Options& options) noexcept { return options.settings_.get(); }
 
   static Context wrap(ContextPtr context) noexcept { return Context{std::move(context)}; }
+  static Stream wrap(std::shared_ptr<const Attachment> attachment) noexcept {
+    return Stream{std::move(attachment)};
+  }
   static Options wrap(std::shared_ptr<const Settings> settings) noexcept {
     Options options;
     options.settings_ = std::move(settings);

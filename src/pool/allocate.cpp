@@ -14,30 +14,65 @@ constexpr int kMostWaits = 256;
 
 void PoolCore::allocate(Request request, CUstream handle, const PinPtr& pin, Block& block) {
   require_original_process();
-  const Caller caller{handle, context_handle_};
+  const Caller caller{handle, context_handle()};
   if (request.size <= Bins::kLargest && !caller.is_bare_and_capturing()) [[likely]] {
     const CacheKey key{caller.key(), pin ? pin->scope : kMainScope};
     StreamCache* cache = store_.caches().hint(key);
-    if (cache != nullptr && cache->try_allocate(key, request, block, true)) [[likely]]
+    if (cache != nullptr && cache->try_allocate(key, request, Holder::caller, block, true))
+        [[likely]]
       return;
   }
-  allocate_slowly(request, caller, pin, block);
+  insist(prepare({request, Holder::caller, block}, caller, pin));
 }
 
-void PoolCore::allocate_slowly(Request request, const Attachment& stream, const PinPtr& pin,
-                               Block& block) {
+void PoolCore::allocate(Request request, const PinPtr& pin, Block& block) {
+  std::shared_ptr<const Attachment> stream;
+  {
+    const Locked locked{*this};
+    follow_reset();
+    if (!idle_stream_) idle_stream_ = std::make_shared<Attachment>(context_);
+    stream = idle_stream_;
+  }
+  allocate(request, Holder::caller, *stream, pin, block);
+}
+
+void PoolCore::allocate_slowly(Request request, Holder holder, const Attachment& stream,
+                               const PinPtr& pin, Block& block) {
   require_alive(*stream.context());
-  allocate_slowly(request, Caller{stream}, pin, block);
+  insist(prepare({request, holder, block}, Caller{stream}, pin));
 }
 
-void PoolCore::allocate_slowly(Request request, const Caller& caller, const PinPtr& pin,
-                               Block& block) {
-  if (request.size > Bins::kLargest) {
+bool PoolCore::try_allocate(const Want& want, const Attachment& stream, const PinPtr& pin) {
+  if (try_hit(want.request, want.holder, stream, pin, want.block)) return true;
+  require_alive(*stream.context());
+  return want.request.size <= Bins::kLargest &&
+         serve(prepare(want, Caller{stream}, pin), Patience::none) == Outcome::served;
+}
+
+bool PoolCore::try_allocate_most(Want want, Bytes least, const Attachment& stream,
+                                 const PinPtr& pin) {
+  Bytes& size = want.request.size;
+  size = std::min({size, settings_.ceiling(), is_capped(want.holder) ? leases_.left() : size});
+  if (size <= least) return false;
+  if (try_hit(want.request, want.holder, stream, pin, want.block)) return true;
+  require_alive(*stream.context());
+  // A try fails when another thread gets there first, or the driver has less than it says.
+  for (unsigned tries = 0; size > least; ++tries) {
+    Order order = prepare(want, Caller{stream}, pin);
+    order.want.request.size = size = largest_now(order);
+    if (size > least && serve(order, Patience::none) == Outcome::served) return true;
+    size = align_down(size - size / (tries == 0 ? 16 : 2) - (size != 0 ? 1 : 0), kGrain);
+  }
+  return false;
+}
+
+PoolCore::Order PoolCore::prepare(const Want& want, const Caller& caller, const PinPtr& pin) {
+  if (want.request.size > Bins::kLargest) {
     fail(ErrorCode::invalid_value,
          "cannot allocate {} bytes: no device has that many; is it a negative or overflowed size?",
-         request.size);
+         want.request.size);
   }
-  Order order{request, {caller.key(), kMainScope}, caller.timeline(), pin, block};
+  Order order{want, {caller.key(), kMainScope}, caller.timeline(), pin};
   if (const int device = order.timeline->context()->device(); device != device_) {
     fail(ErrorCode::invalid_value, "the stream is on device {}, but the pool is on device {}",
          device, device_);
@@ -51,36 +86,33 @@ void PoolCore::allocate_slowly(Request request, const Caller& caller, const PinP
     order.pin = pins_.pin(*capture, pin);
   }
   if (order.pin) order.key.scope = order.pin->scope;
+  return order;
+}
 
+void PoolCore::insist(const Order& order) {
+  const Bytes size = order.want.request.size;
   Outcome outcome = Outcome::served;
-  while ((outcome = attempt_until_deadline(order)) != Outcome::served) {
-    if (!ask_handler(request.size)) fail_out_of_memory(request.size, outcome);
+  while ((outcome = serve(order, Patience::max_wait)) != Outcome::served) {
+    if (!ask_handler(size)) fail_out_of_memory(size, outcome);
   }
 }
 
-PoolCore::Attempt PoolCore::attempt(const Order& order) {
-  const Locked locked{*this};
-  follow_reset();
-  StreamCache& cache = store_.caches().open(order.key, order.timeline, order.pin);
-  if (cache.try_allocate(order.key, order.request, order.block)) return {};
-
-  Miss miss{store_, settings_, *context_, cache, order.request, order.block};
-  Outcome outcome = miss.serve();
-  if (outcome != Outcome::served && !miss.could_succeed_later()) return {outcome, {}};
-  if (outcome != Outcome::served) outcome = miss.serve_at_any_cost();
-  if (outcome != Outcome::served) return {outcome, store_.outstanding(false)};
-  store_.ledger().note_miss();
-  return {};
+Outcome PoolCore::serve(const Order& order, Patience patience) {
+  if (!is_capped(order.want.holder)) return serve_uncapped(order, patience);
+  Quota::Claim claim{leases_, order.want.request.size};
+  const Outcome outcome = claim ? serve_uncapped(order, patience) : Outcome::at_lease_limit;
+  claim.keep_if(outcome == Outcome::served);
+  return outcome;
 }
 
-Outcome PoolCore::attempt_until_deadline(const Order& order) {
-  if (order.request.size > std::min(settings_.limit.bytes, settings_.device_memory)) {
+Outcome PoolCore::serve_uncapped(const Order& order, Patience patience) {
+  if (order.want.request.size > settings_.ceiling()) {
     return settings_.limit.bytes < settings_.device_memory ? Outcome::at_limit
                                                            : Outcome::device_full;
   }
   Attempt last = attempt(order);
   if (last.outcome == Outcome::served) return last.outcome;
-  const Deadline end = deadline();
+  const Deadline end = patience == Patience::none ? Deadline{} : deadline();
   for (int waits = 0; last.outcome != Outcome::served && waits < kMostWaits; ++waits) {
     // Other pools' idle memory is there at once. Their fences are waited for after our own.
     const auto siblings_gave = [&](Deadline until) {
@@ -93,6 +125,32 @@ Outcome PoolCore::attempt_until_deadline(const Order& order) {
     last = attempt(order);
   }
   return last.outcome;
+}
+
+PoolCore::Attempt PoolCore::attempt(const Order& order) {
+  const Want& want = order.want;
+  const Locked locked{*this};
+  follow_reset();
+  StreamCache& cache = store_.caches().open(order.key, order.timeline, order.pin);
+  if (want.growable == nullptr &&
+      cache.try_allocate(order.key, want.request, want.holder, want.block)) {
+    return {};
+  }
+
+  Miss miss{store_, settings_, *context_, cache, want};
+  Outcome outcome = miss.serve();
+  if (outcome != Outcome::served && !miss.could_succeed_later()) return {outcome, {}};
+  if (outcome != Outcome::served) outcome = miss.serve_at_any_cost();
+  if (outcome != Outcome::served) return {outcome, store_.outstanding(false)};
+  store_.ledger().note_miss();
+  return {};
+}
+
+Bytes PoolCore::largest_now(const Order& order) {
+  const Locked locked{*this};
+  follow_reset();
+  StreamCache& cache = store_.caches().open(order.key, order.timeline, order.pin);
+  return Miss{store_, settings_, *context_, cache, order.want}.largest_now();
 }
 
 bool PoolCore::ask_handler(Bytes size) {
@@ -114,6 +172,9 @@ void PoolCore::fail_out_of_memory(Bytes size, Outcome outcome) {
   std::string cause;
   if (outcome == Outcome::at_limit) {
     cause = "the limit is " + format_size(settings_.limit.bytes);
+  } else if (outcome == Outcome::at_lease_limit) {
+    cause = text("lease_limit is {}, and {} is leased", format_size(settings_.lease_limit.bytes),
+                 format_size(stats.leased_bytes));
   } else if (outcome == Outcome::no_addresses) {
     cause = text("the driver has no address space for it, with {} reserved",
                  format_size(stats.address_bytes));

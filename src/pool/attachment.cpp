@@ -16,6 +16,12 @@ void require_alive(const DriverContext& context) {
   }
 }
 
+void fail_detached() {
+  fail(ErrorCode::invalid_value,
+       "this memory's stream is not attached; keep the Stream from Stream::attach for as long as "
+       "you use what was allocated on it");
+}
+
 Attachment::Attachment(ContextPtr context) : context_{std::move(context)} {
   require_alive(*context_);
   owned_ = make_stream(context_, CU_STREAM_NON_BLOCKING);
@@ -40,6 +46,14 @@ Attachment::Attachment(ContextPtr context, CUstream handle)
     fail(ErrorCode::invalid_value, "the stream to attach belongs to another context");
   }
   attach();
+}
+
+Attachment::Attachment(const TimelinePtr& timeline)
+    : context_{timeline->context()}, key_{timeline->key()}, timeline_{timeline} {
+  require_alive(*context_);
+  if (!timeline_->is_attached()) fail_detached();
+  handle_ = detail::is_legacy(key_) ? CU_STREAM_LEGACY : timeline_->handle();
+  if (!is_legacy()) timeline_->attach(handle_);
 }
 
 void Attachment::attach() {

@@ -12,6 +12,8 @@ class Attachment {
   explicit Attachment(ContextPtr context);
   /// Borrows one.
   Attachment(ContextPtr context, CUstream handle);
+  /// Borrows the handle that the timeline is attached by. Throws if there is none.
+  explicit Attachment(const TimelinePtr& timeline);
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment();
@@ -20,6 +22,8 @@ class Attachment {
   [[nodiscard]] StreamKey key() const noexcept { return key_; }
   [[nodiscard]] const ContextPtr& context() const noexcept { return context_; }
   [[nodiscard]] const TimelinePtr& timeline() const noexcept { return timeline_; }
+  [[nodiscard]] int device() const noexcept { return device_; }
+  [[nodiscard]] bool is_borrowed() const noexcept { return owned_ == nullptr && !is_legacy(); }
   [[nodiscard]] bool is_legacy() const noexcept { return handle_ == CU_STREAM_LEGACY; }
 
   /// An allocation's one driver call. The legacy stream never captures, but its handle goes on
@@ -32,6 +36,7 @@ class Attachment {
   void attach();
 
   ContextPtr context_;
+  int device_ = context_->device();
   OwnedStream owned_;
   CUstream handle_ = nullptr;
   StreamKey key_ = 0;
@@ -40,5 +45,7 @@ class Attachment {
 
 /// Throws if the context was reset or destroyed.
 void require_alive(const DriverContext& context);
+
+[[noreturn]] void fail_detached();
 
 }  // namespace millpond::detail

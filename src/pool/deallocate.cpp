@@ -8,7 +8,7 @@ namespace millpond::detail {
 
 void PoolCore::deallocate(const BlockRef& block, CUstream handle) {
   if (block.address == 0 || in_forked_child()) return;
-  const Caller caller{handle, context_handle_};
+  const Caller caller{handle, context_handle()};
   StreamCache* home = likely_home(block, caller.key());
   TimelinePtr to_fence;
   // Until the fence is recorded the block's stamp is open, so no other stream can take it.
@@ -34,7 +34,7 @@ void PoolCore::deallocate_slowly(BlockRef block, const Attachment& stream) {
   deallocate_slowly(block, &caller);
 }
 
-void PoolCore::deallocate_slowly(const BlockRef& block, const Caller* caller) {
+void PoolCore::deallocate_slowly(const BlockRef& block, const Caller* caller, Holder holder) {
   StreamCache* home = store_.caches().home_of(block);
   if (home == nullptr) return reject(block, "free");
   if (caller != nullptr && caller->is_bare_and_capturing()) {
@@ -45,16 +45,21 @@ void PoolCore::deallocate_slowly(const BlockRef& block, const Caller* caller) {
   const TimelinePtr user = caller != nullptr ? caller->timeline() : nullptr;
   std::vector<Ticket> tickets;
   bool freed = false;
+  decltype(leaked_)::node_type leaked;
   {
     const Locked locked{*this};
-    if (auto pending = home->make_pending(block, user)) {
+    if (auto pending = home->make_pending(block, user, holder)) {
       tickets = pending->tickets;
-      pending->graph = graph_sharing(*home, caller, tickets);
+      if (PinPtr graph = graph_sharing(*home, caller, tickets)) pending->graphs.push_back(graph);
+      if (holder == Holder::growable) store_.backing().drop_spare(block.address + pending->taken);
+      if (pending->holder == Holder::leaked) leaked = leaked_.extract(block.address);
       store_.add_pending(std::move(*pending));
       freed = true;
     }
   }
-  if (!freed) return reject(block, "free");  // Another thread freed it first.
+  if (!freed) return reject(block, "free");  // A buffer has it, or another thread was first.
+  // The caller has a Pool, so this is not the last of what keeps it open.
+  if (leaked) static_cast<void>(home->let_go());
 
   // Recorded now rather than lazily, so that reuse waits for the free and no later work.
   if (caller != nullptr && caller->is_bare()) user->fence_bare(caller->handle(), true);
@@ -100,6 +105,10 @@ void PoolCore::reject(const BlockRef& block, const char* action) {
   const Address address = block.address;
   for (StreamCache* cache : store_.caches().in_use()) {
     const std::lock_guard lock{*cache};
+    if ((block.by_address() || cache == named) && cache->record_of(block) != nullptr) {
+      fail(ErrorCode::invalid_value, "cannot {} {:#x}: a buffer or a lease owns it", action,
+           address);
+    }
     const Records& records = cache->heap().records();
     for (Index index = 0; block.by_address() && index < records.capacity(); ++index) {
       const Record& record = records[index];

@@ -38,9 +38,9 @@ Terms growth_terms(const Ledger& ledger, const Settings& settings, Bytes request
     const auto spare = static_cast<Bytes>(static_cast<double>(demand) * std::min(share, 1.0));
     return std::min(room, excess(demand + spare, stats.held_bytes));
   };
-  const Bytes ceiling = std::min(settings.limit.bytes, settings.device_memory);
   return {room, room_within(slack), room_within(slack + overdraft),
-          settings.page_size != 0 ? settings.page_size : page_size_for(request, demand, ceiling)};
+          settings.page_size != 0 ? settings.page_size
+                                  : page_size_for(request, demand, settings.ceiling())};
 }
 
 }  // namespace millpond::detail

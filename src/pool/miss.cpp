@@ -6,49 +6,27 @@
 #include "millpond/error.hpp"
 #include "placement/invariant.hpp"
 #include "pool/growth.hpp"
+#include "pool/offers.hpp"
 
 namespace millpond::detail {
 namespace {
 
 // Above this, asking the driver what is free costs less than growth that has to be undone.
 constexpr Bytes kWorthAsking = 256 * kMiB;
-
-/// Takes the parts of `own` that lie in `consumed` out of the heap, and returns them.
-std::vector<FreeExtent> withdraw(Heap& heap, const std::vector<FreeExtent>& own,
-                                 const std::vector<Range>& consumed) {
-  std::vector<FreeExtent> taken;
-  std::vector<FreeExtent> left;
-  std::vector<Index> nodes;
-  auto first = consumed.begin();
-  for (const auto& [range, stamp, node] : own) {
-    while (first != consumed.end() && first->end <= range.begin) ++first;
-    Address from = range.begin;
-    for (auto part = first; part != consumed.end() && part->overlaps(range); ++part) {
-      const Address begin = std::max(part->begin, range.begin);
-      if (from < begin) left.push_back({range.part(from, begin), stamp});
-      from = std::min(part->end, range.end);
-      taken.push_back({range.part(begin, from), stamp});
-    }
-    if (from == range.begin) continue;
-    nodes.push_back(node);
-    if (from < range.end) left.push_back({range.part(from, range.end), stamp});
-  }
-  for (const Index node : nodes) heap.extents().withdraw(node);
-  for (const FreeExtent& extent : left) heap.add(extent.range, extent.stamp);
-  return taken;
-}
+// With this much room to spare, no backing's rounding can make a request fail.
+constexpr Bytes kLargestStep = 32 * kMiB;
 
 }  // namespace
 
 Miss::Miss(Store& store, const Settings& settings, const DriverContext& context, StreamCache& cache,
-           Request request, Block& block)
+           const Want& want)
     : store_{store},
       settings_{settings},
       context_{context},
       cache_{cache},
-      request_{request},
-      need_{cache.heap().shortfall(request)},
-      block_{block} {}
+      want_{want},
+      added_{want.request.size - (want.growable != nullptr ? want.growable->present.size() : 0)},
+      need_{cache.heap().shortfall({added_, want.request.alignment})} {}
 
 Outcome Miss::serve() {
   store_.collect();
@@ -57,10 +35,28 @@ Outcome Miss::serve() {
   store_.read_counters();
   store_.sweep(cache_, need_.size);
   if (from_shared()) return Outcome::served;
-  if (store_.borrow(cache_, need_) && from_shared()) return Outcome::served;
+  if (want_.growable == nullptr && store_.borrow(cache_, need_) && from_shared()) {
+    return Outcome::served;
+  }
   store_.reclaim(cache_, need_.size);
   return from_shared() ? Outcome::served : from_backing();
 }
+
+Bytes Miss::largest_now() {
+  room_ = std::min(under_limit(), on_device());
+  if (need_.padded_size() + kLargestStep <= room_) return want_.request.size;
+  store_.collect();
+  store_.drain(nullptr);
+  store_.collect_ranges();
+  store_.undrain(cache_);
+  return largest_request(store_, cache_, want_.request, room_);
+}
+
+Bytes Miss::under_limit() const {
+  return excess(settings_.limit.bytes, store_.backing().counters().held);
+}
+
+Bytes Miss::on_device() const { return excess(context_.free_memory(), settings_.headroom.bytes); }
 
 Outcome Miss::serve_at_any_cost() {
   store_.drain(&cache_);
@@ -87,17 +83,22 @@ Outcome Miss::serve_at_any_cost() {
 bool Miss::could_succeed_later() const noexcept {
   const Stats& stats = store_.ledger().stats();
   const Bytes own = cache_.is_pinned() ? stats.pinned_bytes : 0;
-  return excess(request_.size, room_) <= stats.cached_bytes + stats.pending_bytes + own;
+  return excess(added_, room_) <= stats.cached_bytes + stats.pending_bytes + own;
 }
 
 bool Miss::from_own() {
+  if (want_.growable != nullptr) {
+    store_.read_counters();
+    return remap(Terms{}, false) == Shortage::none;
+  }
   const std::lock_guard lock{cache_};
-  if (cache_.place(request_, block_)) return true;
+  if (cache_.place(want_.request, want_.holder, want_.block)) return true;
   cache_.heap().shed();
-  return cache_.place(request_, block_);
+  return cache_.place(want_.request, want_.holder, want_.block);
 }
 
 bool Miss::from_shared() {
+  if (want_.growable != nullptr) return false;
   const bool whole = store_.backing().carving() == Carving::whole;
   const auto range = store_.shared().best_fit(need_, whole ? need_.largest_whole() : kUnlimited);
   if (!range) return false;
@@ -109,17 +110,19 @@ bool Miss::from_shared() {
 }
 
 Outcome Miss::from_backing() {
-  const Bytes under_limit = excess(settings_.limit.bytes, store_.backing().counters().held);
-  const auto on_device = [&] { return excess(context_.free_memory(), settings_.headroom.bytes); };
   const bool ask = settings_.headroom.bytes != 0 || need_.size > kWorthAsking;
-  room_ = ask ? std::min(under_limit, on_device()) : under_limit;
+  room_ = ask ? std::min(under_limit(), on_device()) : under_limit();
 
   for (int refusals = 0;;) {
     try {
-      const Shortage shortage = remap(room_);
+      const Shortage shortage =
+          remap(growth_terms(store_.ledger(), settings_, added_, room_), true);
       if (shortage == Shortage::none) return Outcome::served;
       if (shortage == Shortage::memory) break;
-      if (!store_.backing().reserve_addresses(need_)) return Outcome::no_addresses;
+      const Growable* growable = want_.growable;
+      if (want_.block && !growable->may_relocate) return Outcome::no_addresses;
+      const Request span = growable != nullptr ? Request{growable->size + growable->spare} : need_;
+      if (!store_.backing().reserve_addresses(span)) return Outcome::no_addresses;
     } catch (const Error& error) {
       if (error.driver_status() != CUDA_ERROR_OUT_OF_MEMORY) throw;
       // The driver may refuse even what it calls free. Then only moves are left.
@@ -127,35 +130,27 @@ Outcome Miss::from_backing() {
       room_ = refusals == 1 ? std::min(room_, on_device()) : 0;
     }
   }
-  return room_ < under_limit ? Outcome::device_full : Outcome::at_limit;
+  return room_ < under_limit() ? Outcome::device_full : Outcome::at_limit;
 }
 
-std::vector<FreeExtent> Miss::plan_and_withdraw(const Terms& terms, Plan& plan) {
+std::vector<FreeExtent> Miss::plan_and_withdraw(const Terms& terms, bool may_move, Plan& plan) {
   const Backing& backing = store_.backing();
   if (backing.carving() == Carving::whole) {
     plan = backing.plan(need_, {}, terms);
     return {};
   }
-  Offers offers{store_.shared().ranges()};
-  // A graph has the addresses of its pinned memory written into it.
-  const bool pinned = cache_.is_pinned();
-  if (pinned) offers.movable = offers.usable;
-
   const std::lock_guard lock{cache_};
-  const auto own =
-      cache_.heap().extents().free_extents(std::min(need_.size, kMiB), RunEnds::include);
-  for (const FreeExtent& extent : own) offers.own.push_back(extent.range);
-  offers.usable.insert(offers.usable.end(), offers.own.begin(), offers.own.end());
-  offers.usable = merged(std::move(offers.usable));
-  if (!pinned) offers.movable = offers.usable;
-  plan = backing.plan(need_, offers, terms);
+  std::vector<FreeExtent> own;
+  Offers offers = offers_for(store_, cache_, need_.size, own);
+  if (!may_move) offers.movable.clear();
+  plan = want_.growable != nullptr ? backing.plan_growable(*want_.growable, offers, terms)
+                                   : backing.plan(need_, offers, terms);
   return withdraw(cache_.heap(), own, plan.consumed = merged(std::move(plan.consumed)));
 }
 
-Shortage Miss::remap(Bytes room) {
+Shortage Miss::remap(const Terms& terms, bool may_move) {
   Plan plan;
-  const std::vector<FreeExtent> own =
-      plan_and_withdraw(growth_terms(store_.ledger(), settings_, request_.size, room), plan);
+  const std::vector<FreeExtent> own = plan_and_withdraw(terms, may_move, plan);
   if (plan.shortage != Shortage::none) return plan.shortage;
 
   Range result;
@@ -171,6 +166,7 @@ Shortage Miss::remap(Bytes room) {
   // The stream's own bytes may still be in use, wherever they now lie: their fence goes with them.
   Stamp stamp = kPassed;
   for (const FreeExtent& extent : own) stamp = std::max(stamp, extent.stamp);
+  if (want_.block && want_.block.device_ptr() != result.begin) stamp = cache_.timeline()->now();
   const Ticket old_addresses{cache_.timeline(), cache_.is_pinned() ? kPassed : stamp};
   for (const Plan::Step& step : plan.steps) {
     if (step.source != 0) store_.add_alias(old_addresses, step.source);
@@ -183,7 +179,8 @@ Shortage Miss::remap(Bytes room) {
 
 /// Places the block in `range`. What lies more than `extra` bytes from it goes to the shared list.
 void Miss::grant(Range range, Stamp stamp, Bytes extra) {
-  if (store_.backing().carving() == Carving::split && extra < range.size()) {
+  if (want_.growable == nullptr && store_.backing().carving() == Carving::split &&
+      extra < range.size()) {
     const Address begin = align_up(range.begin, need_.alignment);
     const Address end = std::min(range.end, begin + need_.size + extra);
     store_.shared().add(range.part(range.begin, begin));
@@ -191,8 +188,13 @@ void Miss::grant(Range range, Stamp stamp, Bytes extra) {
     range = range.part(begin, end);
   }
   const std::lock_guard lock{cache_};
-  cache_.heap().add(range, stamp);
-  invariant(cache_.place(request_, block_), "a granted range serves its request");
+  if (want_.growable != nullptr) {
+    cache_.seat(range, want_.request.size, want_.block);
+  } else {
+    cache_.heap().add(range, stamp);
+    invariant(cache_.place(want_.request, want_.holder, want_.block),
+              "a granted range serves its request");
+  }
   // Held may have grown for this block, so the moment before it is no low point.
   cache_.usage().least_taken = cache_.usage().taken();
 }

@@ -48,6 +48,12 @@ constexpr auto kKeys = std::to_array<Key>({
     {"headroom", "a size (512MiB) or a share of the device (5%)",
      [](std::string_view value, Settings& s) { return read_amount(value, s.headroom); },
      [](const Settings& s) { return write_amount(s.headroom); }},
+    {"lease_limit", "a size (256MiB), a share of the device (2%) or none",
+     [](std::string_view value, Settings& s) {
+       s.lease_limit = {kUnlimited};
+       return value == "none" || read_amount(value, s.lease_limit);
+     },
+     [](const Settings& s) { return write_amount(s.lease_limit); }},
     {"backing", "vmm, mempool or direct",
      [](std::string_view value, Settings& s) {
        for (const auto kind : {BackingKind::vmm, BackingKind::mempool, BackingKind::direct}) {
@@ -121,7 +127,7 @@ void apply(std::string_view item, Settings& settings) {
 Settings Settings::on_device(Bytes memory) const {
   Settings resolved = *this;
   resolved.device_memory = memory;
-  for (Amount* amount : {&resolved.limit, &resolved.headroom}) {
+  for (Amount* amount : {&resolved.limit, &resolved.headroom, &resolved.lease_limit}) {
     if (amount->percent == 0) continue;
     *amount = {static_cast<Bytes>(static_cast<double>(memory) * amount->percent / 100)};
   }

@@ -1,14 +1,9 @@
 // Ties pins to graphs.
 #include "pool/pin.hpp"
 
-#include "base/text.hpp"
-
 namespace millpond::detail {
 
 PinPtr Pins::pin(const Capture& capture, PinPtr private_pin) {
-  if (capture.graph == nullptr) {
-    fail(ErrorCode::invalid_value, "the stream's capture was invalidated; end it first");
-  }
   const ScopeId scope = scope_of(capture);
   PinPtr pin = private_pin ? std::move(private_pin) : graphs_[scope].lock();
   if (!pin) {

@@ -1,8 +1,6 @@
 // The public Pool.
 #include "millpond/pool.hpp"
 
-#include <map>
-
 #include "pool/pools.hpp"
 
 namespace millpond {
@@ -10,20 +8,16 @@ namespace {
 
 using detail::Access;
 
-template <typename StreamName>
+/// `stream` is what PoolCore::allocate takes between the request and the pin.
+template <typename... StreamName>
 [[gnu::always_inline]] inline Block allocate_on(const detail::PoolHandle& pool, std::size_t bytes,
-                                                const StreamName& stream, Alignment alignment) {
+                                                Alignment alignment, const StreamName&... stream) {
   Block block = Access::null_block(alignment);
   if (bytes != 0) [[likely]] {
-    pool.core->allocate({bytes, block.alignment().bytes()}, stream, pool.pin, block);
+    pool.core->allocate({bytes, block.alignment().bytes()}, stream..., pool.pin, block);
   }
   return block;
 }
-
-struct DefaultPools {
-  std::mutex mutex;  // Not held while a pool opens, which may call the log handler.
-  std::map<int, Pool> pools;
-};
 
 }  // namespace
 
@@ -35,11 +29,15 @@ Pool::Pool(const Context& context, const Options& options)
           detail::open_pool(Access::inside(context), detail::settings_of(options)), nullptr})} {}
 
 Block Pool::allocate(std::size_t bytes, const Stream& stream, Alignment alignment) const {
-  return allocate_on(*handle_, bytes, Access::inside(stream), alignment);
+  return allocate_on(*handle_, bytes, alignment, detail::Holder::caller, Access::inside(stream));
 }
 
 Block Pool::allocate(std::size_t bytes, BareStream stream, Alignment alignment) const {
-  return allocate_on(*handle_, bytes, stream.native_handle(), alignment);
+  return allocate_on(*handle_, bytes, alignment, stream.native_handle());
+}
+
+Block Pool::allocate(std::size_t bytes, Alignment alignment) const {
+  return allocate_on(*handle_, bytes, alignment);
 }
 
 void Pool::deallocate(const Block& block, const Stream& stream) const {
@@ -91,21 +89,6 @@ Context Pool::context() const { return Access::wrap(handle_->core->context()); }
 
 Options Pool::options() const {
   return Access::wrap(std::make_shared<const detail::Settings>(handle_->core->settings()));
-}
-
-const Pool& default_pool(int device) {
-  detail::require_original_process();
-  auto& defaults = detail::immortal<DefaultPools>();
-  {
-    const std::lock_guard lock{defaults.mutex};
-    if (const auto found = defaults.pools.find(device); found != defaults.pools.end()) {
-      return found->second;
-    }
-  }
-  const Options options = Options::parse(detail::environment_options());
-  const Pool opened{Context{device}, options};
-  const std::lock_guard lock{defaults.mutex};
-  return defaults.pools.try_emplace(device, opened).first->second;
 }
 
 }  // namespace millpond

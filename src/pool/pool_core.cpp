@@ -22,7 +22,8 @@ PoolCore::PoolCore(ContextPtr context, const DeviceInfo& device, const Settings&
       device_{context->device()},
       context_handle_{context->handle()},
       store_{open_backing(settings.backing, context, device)},
-      context_{std::move(context)} {
+      context_{std::move(context)},
+      leases_{settings_.lease_limit.bytes} {
   settings_.backing = store_.backing().kind();
 }
 
@@ -59,7 +60,7 @@ bool PoolCore::close(Deadline deadline) noexcept try {
     handler.swap(handler_);
     for (StreamCache* cache : store_.caches().in_use()) {
       for (const BlockRef& block : cache->live_blocks()) {
-        if (auto pending = cache->make_pending(block, nullptr)) {
+        if (auto pending = cache->make_pending(block, nullptr, Holder::caller)) {
           store_.add_pending(std::move(*pending));
         }
       }
@@ -76,7 +77,9 @@ void PoolCore::follow_reset() {
   store_.read_counters();
   ContextPtr fresh = DriverContext::retain_primary(device_);
   if (!store_.backing().move_to(fresh)) store_.forget_everything();
+  context_handle_ = fresh->handle();
   context_ = std::move(fresh);
+  idle_stream_.reset();
 }
 
 void PoolCore::set_handler(OutOfMemoryHandler handler) {

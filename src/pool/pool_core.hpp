@@ -3,10 +3,13 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
+#include <unordered_map>
 
 #include "base/messages.hpp"
 #include "base/process.hpp"
+#include "base/quota.hpp"
 #include "pool/caller.hpp"
 #include "pool/miss.hpp"
 #include "pool/settings.hpp"
@@ -22,19 +25,27 @@ class PoolCore {
  public:
   PoolCore(ContextPtr context, const DeviceInfo& device, const Settings& settings);
 
-  /// `pin` is the private pool's, or null. The size is not zero.
-  void allocate(Request request, const Attachment& stream, const PinPtr& pin, Block& block) {
-    require_original_process();
-    if (request.size <= Bins::kLargest && stream.is_ordinary()) [[likely]] {
-      const CacheKey key{stream.key(), pin ? pin->scope : kMainScope};
-      StreamCache* cache = store_.caches().hint(key);
-      if (cache != nullptr && cache->try_allocate(key, request, block)) [[likely]]
-        return;
+  /// `pin` is the private pool's, or null. The size is not zero. `checked` says that the caller has
+  /// just seen the stream to be ordinary.
+  [[gnu::always_inline]] void allocate(Request request, Holder holder, const Attachment& stream,
+                                       const PinPtr& pin, Block& block, bool checked = false) {
+    if (!try_hit(request, holder, stream, pin, block, checked)) [[unlikely]] {
+      allocate_slowly(request, holder, stream, pin, block);
     }
-    allocate_slowly(request, stream, pin, block);
   }
 
   void allocate(Request request, CUstream handle, const PinPtr& pin, Block& block);
+  /// With no stream: the block is ready for all of them.
+  void allocate(Request request, const PinPtr& pin, Block& block);
+
+  /// Allocates if that takes no wait for a stream. Otherwise it is no failure, and no handler runs.
+  bool try_allocate(const Want& want, const Attachment& stream, const PinPtr& pin);
+  /// The same for as much of the request as it can, which must be more than `least`.
+  bool try_allocate_most(Want want, Bytes least, const Attachment& stream, const PinPtr& pin);
+
+  /// Makes a growable block, or changes the size of one with no copy. False, with nothing changed,
+  /// if that cannot be done here.
+  bool try_resize(Block& block, Bytes size, const Attachment& stream);
 
   [[gnu::always_inline]] void deallocate(const BlockRef& block, const Attachment& stream) {
     if (block.address == 0 || in_forked_child()) [[unlikely]]
@@ -50,6 +61,44 @@ class PoolCore {
   void deallocate(const BlockRef& block);
   void record_stream(const BlockRef& block, const Attachment& stream);
 
+  /// Frees a buffer's block. The pool may be gone when this returns.
+  [[gnu::always_inline]] void drop(const Block& block, Holder holder) noexcept {
+    if (in_forked_child()) [[unlikely]]
+      return;
+    const BlockRef ref = Access::ref(block);
+    if (is_capped(holder)) [[unlikely]]
+      leases_.give_back(block.size());
+    if (!settings_.cache || holder == Holder::growable ||
+        !store_.caches().at(ref.cache)->try_drop(ref, holder)) [[unlikely]] {
+      drop_slowly(ref, holder);
+    }
+  }
+
+  /// If the stream of a buffer's block is capturing, keeps the block out of use for that graph.
+  void note_use(const BlockRef& block) {
+    require_original_process();
+    const Timeline& stream = *store_.caches().at(block.cache)->timeline();
+    if (!stream.is_attached()) [[unlikely]] {
+      if (!stream.has_ended()) fail_detached();
+    } else if (!is_legacy(stream.key()) && is_capturing(stream.handle())) [[unlikely]] {
+      pin_to_capture(block, stream.handle());
+    }
+  }
+
+  /// Lets anyone free a buffer's block. Until then the pool keeps `token`.
+  void leak(const BlockRef& block, std::shared_ptr<void> token);
+
+  struct Adopted {
+    Block block;
+    TimelinePtr stream;
+    std::shared_ptr<void> token;  ///< Null unless it was leaked.
+  };
+  /// Gives a buffer the block at `address`. Empty if none is live there; throws if a buffer has it.
+  std::optional<Adopted> adopt(Address address, const KeepAlive& pool);
+
+  /// For when the last Pool has gone.
+  void keep_for_buffers(const KeepAlive& pool) noexcept;
+
   Bytes trim(Bytes keep);
   Bytes trim(Bytes keep, Deadline deadline);
 
@@ -61,6 +110,8 @@ class PoolCore {
   PinPtr make_pin();
   Stats stats();
   ContextPtr context();
+  /// May be that of a context that is gone, until context() is next called.
+  [[nodiscard]] CUcontext context_handle() const noexcept { return context_handle_.load(); }
   [[nodiscard]] int device() const noexcept { return device_; }
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
   [[nodiscard]] Deadline deadline() const { return Deadline::clock::now() + settings_.max_wait; }
@@ -82,17 +133,37 @@ class PoolCore {
 
   /// An allocation on the slow path.
   struct Order {
-    Request request;
+    Want want;
     CacheKey key;
     TimelinePtr timeline;
     PinPtr pin;
-    Block& block;
   };
 
   struct Attempt {
     Outcome outcome = Outcome::served;
     Outstanding worth_waiting_for;
   };
+
+  enum class Patience : bool { none, max_wait };
+
+  [[nodiscard]] bool is_capped(Holder holder) const noexcept {
+    return holder == Holder::lease && settings_.lease_limit.bytes != kUnlimited;
+  }
+
+  [[gnu::always_inline]] bool try_hit(Request request, Holder holder, const Attachment& stream,
+                                      const PinPtr& pin, Block& block, bool checked = false) {
+    require_original_process();
+    if (request.size > Bins::kLargest || !(checked || stream.is_ordinary())) [[unlikely]]
+      return false;
+    const CacheKey key{stream.key(), pin ? pin->scope : kMainScope};
+    StreamCache* cache = store_.caches().hint(key);
+    if (cache == nullptr) [[unlikely]]
+      return false;
+    if (!is_capped(holder)) [[likely]]
+      return cache->try_allocate(key, request, holder, block);
+    Quota::Claim claim{leases_, request.size};
+    return claim && claim.keep_if(cache->try_allocate(key, request, holder, block));
+  }
 
   StreamCache* likely_home(const BlockRef& block, StreamKey stream) noexcept {
     return block.by_address() ? store_.caches().hint({stream, kMainScope})
@@ -105,16 +176,25 @@ class PoolCore {
   }
 
   // allocate.cpp
-  void allocate_slowly(Request request, const Attachment& stream, const PinPtr& pin, Block& block);
-  void allocate_slowly(Request request, const Caller& caller, const PinPtr& pin, Block& block);
+  void allocate_slowly(Request request, Holder holder, const Attachment& stream, const PinPtr& pin,
+                       Block& block);
+  Order prepare(const Want& want, const Caller& caller, const PinPtr& pin);
+  void insist(const Order& order);
+  Outcome serve(const Order& order, Patience patience);
+  Outcome serve_uncapped(const Order& order, Patience patience);
   Attempt attempt(const Order& order);
-  Outcome attempt_until_deadline(const Order& order);
+  Bytes largest_now(const Order& order);
   bool ask_handler(Bytes size);
   [[noreturn]] void fail_out_of_memory(Bytes size, Outcome outcome);
 
+  // holding.cpp
+  void drop_slowly(BlockRef block, Holder holder) noexcept;
+  void pin_to_capture(const BlockRef& block, CUstream stream);
+
   // deallocate.cpp
   void deallocate_slowly(BlockRef block, const Attachment& stream);
-  void deallocate_slowly(const BlockRef& block, const Caller* caller);
+  void deallocate_slowly(const BlockRef& block, const Caller* caller,
+                         Holder holder = Holder::caller);
   PinPtr graph_sharing(const StreamCache& home, const Caller* caller,
                        const std::vector<Ticket>& tickets) noexcept;
   void reject(const BlockRef& block, const char* action);
@@ -124,13 +204,17 @@ class PoolCore {
   // Read on every hit.
   Settings settings_;
   int device_;
-  CUcontext context_handle_;  // A primary context keeps its handle through a reset.
+  std::atomic<CUcontext> context_handle_;
   Store store_;
 
   std::mutex mutex_;
   ContextPtr context_;
   Pins pins_;
   std::shared_ptr<const OutOfMemoryHandler> handler_;
+  std::shared_ptr<const Attachment> idle_stream_;  // Never has work, so its free bytes have passed.
+  std::unordered_map<Address, std::shared_ptr<void>> leaked_;
+  bool orphaned_ = false;  // The last Pool has gone.
+  Quota leases_;           // Kept only under a lease_limit.
 };
 
 }  // namespace millpond::detail

@@ -8,15 +8,16 @@ namespace {
 
 struct Entry {
   std::shared_ptr<PoolCore> core;
+  std::weak_ptr<PoolCore> open;  ///< Its last owner closes the pool.
   bool lingering = false;
 };
 
 /// Its mutex is a leaf: pools are copied out before anything is asked of them.
 class Registry {
  public:
-  void add(std::shared_ptr<PoolCore> core) {
+  void add(Entry entry) {
     const std::lock_guard lock{mutex_};
-    entries_.push_back({std::move(core)});
+    entries_.push_back(std::move(entry));
   }
 
   std::vector<Entry> entries() {
@@ -53,14 +54,27 @@ std::shared_ptr<PoolCore> open_pool(const ContextPtr& context, const Settings& s
   auto& registry = immortal<Registry>();
   registry.retry_lingering();
   auto core = std::make_shared<PoolCore>(context, describe_device(context->device()), settings);
-  registry.add(core);
   // In a forked child the registry keeps its copy, so nothing is destroyed.
-  return {core.get(), [core, &registry](PoolCore* /*same*/) mutable {
-            if (in_forked_child()) return;
-            registry.retry_lingering();
-            registry.close(core, core->deadline());
-            core.reset();
+  std::shared_ptr<PoolCore> open{core.get(), [core, &registry](PoolCore* /*same*/) mutable {
+                                   if (in_forked_child()) return;
+                                   registry.retry_lingering();
+                                   registry.close(core, core->deadline());
+                                   core.reset();
+                                 }};
+  registry.add({core, open});
+  return {core.get(), [open](PoolCore* same) mutable {
+            if (!in_forked_child()) same->keep_for_buffers(open);
+            open.reset();
           }};
+}
+
+std::vector<std::shared_ptr<PoolCore>> open_pools() {
+  require_original_process();
+  std::vector<std::shared_ptr<PoolCore>> pools;
+  for (const Entry& entry : immortal<Registry>().entries()) {
+    if (auto open = entry.open.lock()) pools.push_back(std::move(open));
+  }
+  return pools;
 }
 
 Bytes trim_siblings(const PoolCore& pool, Deadline deadline) {

@@ -1,6 +1,7 @@
 // The values behind Options.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <string>
 
@@ -22,12 +23,16 @@ struct Amount {
 struct Settings {
   Amount limit{kUnlimited};
   Amount headroom;
+  Amount lease_limit{kUnlimited};
   BackingKind backing = BackingKind::vmm;
   bool cache = true;
   Bytes page_size = 0;  ///< 0 follows the size of the pool.
   std::chrono::milliseconds max_wait = std::chrono::seconds{10};
 
   Bytes device_memory = 0;  ///< Not an option: on_device fills it in.
+
+  /// The most that the pool could ever hold.
+  [[nodiscard]] Bytes ceiling() const noexcept { return std::min(limit.bytes, device_memory); }
 
   /// The same with every amount in bytes.
   [[nodiscard]] Settings on_device(Bytes memory) const;

@@ -45,7 +45,7 @@ const Stats& Store::read_counters() {
 
 void Store::add_pending(PendingBlock block) {
   pending_bytes_ += block.taken;
-  if (!block.tickets.empty() || !block.graph.expired()) ledger_.note_pending(pending_bytes_);
+  if (!block.tickets.empty()) ledger_.note_pending(pending_bytes_);
   route(std::move(block));
 }
 
@@ -54,7 +54,8 @@ void Store::route(PendingBlock block) {
     const Ticket next = std::move(block.tickets.back());
     block.tickets.pop_back();
     pending_.add(next, std::move(block));
-  } else if (!block.graph.expired()) {
+  } else if (block.is_in_a_graph()) {
+    ledger_.note_parked(ledger_.parked() + block.taken);
     parked_.push_back(std::move(block));
   } else {
     pending_bytes_ -= block.taken;
@@ -67,7 +68,10 @@ void Store::collect() {
   for (auto blocks = pending_.take_passed(); !blocks.empty(); blocks = pending_.take_passed()) {
     for (PendingBlock& block : blocks) route(std::move(block));
   }
-  for (PendingBlock& block : std::exchange(parked_, {})) route(std::move(block));
+  for (PendingBlock& block : std::exchange(parked_, {})) {
+    ledger_.note_parked(ledger_.parked() - block.taken);
+    route(std::move(block));
+  }
   collect_ranges();
 }
 
@@ -185,6 +189,7 @@ void Store::forget_everything() {
   draining_ = {};
   pending_ = {};
   parked_.clear();
+  ledger_.note_parked(0);
   pending_bytes_ = 0;
 }
 

@@ -1,4 +1,4 @@
-// The public Context and Stream.
+// The public Stream.
 #include "millpond/stream.hpp"
 
 #include "pool/access.hpp"
@@ -8,14 +8,6 @@ namespace millpond {
 
 using detail::Access;
 using detail::Attachment;
-
-Context::Context(int device) : context_{detail::DriverContext::retain_primary(device)} {}
-
-Context::Context(detail::ContextPtr context) noexcept : context_{std::move(context)} {}
-
-int Context::device() const noexcept { return context_->device(); }
-
-CUctx_st* Context::native_handle() const noexcept { return context_->handle(); }
 
 Stream::Stream(std::shared_ptr<const Attachment> attachment) noexcept
     : attachment_{std::move(attachment)} {}

@@ -10,7 +10,7 @@ namespace millpond::detail {
 bool StreamCache::try_free_in_capture(const BlockRef& block, CacheKey key) {
   const std::lock_guard lock{lock_};
   const Index record = key == key_ ? find(block) : kNone;
-  if (record == kNone || heap_.records()[record].life != Life::live) return false;
+  if (!is_plain(record, Holder::caller)) return false;
   release(record, kPassed);
   return true;
 }
@@ -25,10 +25,56 @@ bool StreamCache::add_user(const BlockRef& block, const TimelinePtr& user) {
   const Index record = find(block);
   if (record == kNone) return false;
   if (user == timeline_) return true;
-  std::vector<TimelinePtr>& users = users_[record];
+  std::vector<TimelinePtr>& users = users_[record].streams;
   if (std::find(users.begin(), users.end(), user) == users.end()) users.push_back(user);
   heap_.records()[record].life = Life::shared;
   return true;
+}
+
+void StreamCache::add_graph(const BlockRef& block, const PinPtr& graph) {
+  const std::lock_guard lock{lock_};
+  const Index record = find(block);
+  if (record == kNone) return;
+  Graphs& graphs = users_[record].graphs;
+  heap_.records()[record].life = Life::shared;
+  std::erase_if(graphs, [&](auto& other) { return other.expired() || other.lock() == graph; });
+  graphs.push_back(graph);
+}
+
+void StreamCache::keep_for_buffers(const KeepAlive& pool) {
+  const std::lock_guard lock{lock_};
+  if (held_by_buffers_ != 0 && !keep_alive_) keep_alive_ = pool;
+}
+
+KeepAlive StreamCache::let_go() {
+  const std::lock_guard lock{lock_};
+  return --held_by_buffers_ == 0 ? std::move(keep_alive_) : nullptr;
+}
+
+std::optional<Block> StreamCache::change_holder(const BlockRef& block, Holder from, Holder to) {
+  const std::lock_guard lock{lock_};
+  const Index index = find(block);
+  if (index == kNone || heap_.records()[index].holder != from) return std::nullopt;
+  Record& record = heap_.records()[index];
+  record.holder = to;
+  if (from == Holder::caller) ++held_by_buffers_;
+  Block described;
+  Access::describe(described, heap_.placement_of(index), record.size, index_, record.serial);
+  return described;
+}
+
+void StreamCache::seat(Range range, Bytes size, Block& block) {
+  if (!block) return hand_out(heap_.occupy(range, size, serial_), size, Holder::growable, block);
+  const BlockRef old = Access::ref(block);
+  const Placement placement = heap_.reseat(old.record, range, size, timeline_->now());
+  usage_.free(block.size(), block.size() + block.wasted_bytes());
+  usage_.allocate(size, placement.taken);
+  Access::describe(block, placement, size, index_, old.serial);
+}
+
+const Record* StreamCache::record_of(const BlockRef& block) {
+  const Index index = find(block);
+  return index != kNone ? &heap_.records()[index] : nullptr;
 }
 
 void StreamCache::open(CacheKey key, TimelinePtr timeline, const PinPtr& pin) {
@@ -52,31 +98,35 @@ bool StreamCache::try_close() {
 
 void StreamCache::abandon() {
   decltype(users_) old_users;
-  TimelinePtr old;
   const std::lock_guard lock{lock_};
   heap_ = Heap{heap_.carving()};
   usage_ = {};
   key_ = {};
   abandoned_ = true;
-  old.swap(timeline_);
   old_users.swap(users_);
 }
 
 std::optional<PendingBlock> StreamCache::make_pending(const BlockRef& block,
-                                                      const TimelinePtr& user) {
+                                                      const TimelinePtr& user, Holder holder) {
   const std::lock_guard lock{lock_};
   const Index index = find(block);
   if (index == kNone) return std::nullopt;
   Record& record = heap_.records()[index];
-  PendingBlock pending{index_, index, heap_.taken_by(record), timeline_->now(), {}};
+  if (holder != (record.holder == Holder::leaked ? Holder::caller : record.holder)) {
+    return std::nullopt;
+  }
+  PendingBlock pending{index_, index, heap_.taken_by(record), timeline_->now(),
+                       {},     {},    record.holder};
   if (user && user != timeline_) pending.tickets.push_back({user, user->now()});
   if (const auto declared = users_.find(index); declared != users_.end()) {
-    for (const TimelinePtr& other : declared->second) {
+    for (const TimelinePtr& other : declared->second.streams) {
       if (other != user) pending.tickets.push_back({other, other->now()});
     }
+    pending.graphs = std::move(declared->second.graphs);
     users_.erase(declared);
   }
   record.life = Life::pending;
+  if (holder == Holder::lease) usage_.leased -= record.size;
   usage_.make_pending(record.size, pending.taken);
   heap_.note(pending.stamp);
   return pending;
@@ -105,10 +155,12 @@ void StreamCache::validate() const {
   for (Index index = 0; index < records.capacity(); ++index) {
     const Record& record = records[index];
     if (record.is_live()) sum.allocate(record.size, heap_.taken_by(record));
+    if (record.is_live() && record.holder == Holder::lease) sum.lease(record.size);
     if (record.life == Life::pending) sum.pending += heap_.taken_by(record);
     invariant((record.life == Life::shared) == users_.contains(index), "shared blocks have users");
   }
-  invariant(sum.live == usage_.live && sum.wasted == usage_.wasted && sum.pending == usage_.pending,
+  invariant(sum.live == usage_.live && sum.wasted == usage_.wasted &&
+                sum.pending == usage_.pending && sum.leased == usage_.leased,
             "a cache's counters match its records");
 }
 

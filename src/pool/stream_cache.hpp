@@ -1,6 +1,7 @@
 // One stream's free lists in one pool. A hit touches this and nothing else.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -26,6 +27,11 @@ struct CacheKey {
 /// Stands for the stream that a block was allocated on, whichever that is.
 inline constexpr StreamKey kOwnStream = ~StreamKey{1};
 
+using Graphs = std::vector<std::weak_ptr<Pin>>;
+
+/// Keeps a pool open. Dropping it may close the pool, so hold no lock, and touch nothing after.
+using KeepAlive = std::shared_ptr<const void>;
+
 /// A freed block that other streams may still use.
 struct PendingBlock {
   Index cache = kNone;
@@ -33,7 +39,12 @@ struct PendingBlock {
   Bytes taken = 0;
   Stamp stamp = kPassed;        ///< Of the free, on its own stream.
   std::vector<Ticket> tickets;  ///< The other streams.
-  std::weak_ptr<Pin> graph;     ///< Their captured work, which no fence covers.
+  Graphs graphs;                ///< Captured work, which no fence covers.
+  Holder holder = Holder::caller;
+
+  [[nodiscard]] bool is_in_a_graph() const {
+    return std::any_of(graphs.begin(), graphs.end(), [](auto& graph) { return !graph.expired(); });
+  }
 };
 
 /// Every free byte here is fenced by this stream alone, so the stream may reuse it at once.
@@ -47,11 +58,12 @@ class alignas(128) StreamCache {
       : serial_{first_serial}, index_{index}, heap_{carving} {}
 
   /// `bare` also refuses while a free is waiting for the stream's next call to be fenced.
-  bool try_allocate(CacheKey key, Request request, Block& block, bool bare = false) {
+  [[gnu::always_inline]] bool try_allocate(CacheKey key, Request request, Holder holder,
+                                           Block& block, bool bare = false) {
     const BiasedLock::Hit lock{lock_};
     if (key != key_ || (bare && timeline_->awaits_handle(heap_.newest()))) [[unlikely]]
       return false;
-    return place(request, block);
+    return place(request, holder, block);
   }
 
   /// False, with nothing changed, unless the block is live here and `stream` is its only user.
@@ -60,12 +72,24 @@ class alignas(128) StreamCache {
                                        TimelinePtr* to_fence = nullptr) {
     const BiasedLock::Hit lock{lock_};
     const Index record = find(block);
-    if (record == kNone || heap_.records()[record].life != Life::live ||
-        (stream != key_.stream && stream != kOwnStream)) [[unlikely]] {
+    if (!is_plain(record, Holder::caller) || (stream != key_.stream && stream != kOwnStream))
+        [[unlikely]] {
       return false;
     }
     release(record, timeline_->now());
     if (to_fence != nullptr && !timeline_->is_attached()) *to_fence = timeline_;
+    return true;
+  }
+
+  /// The same for a buffer's block, on its own stream. Refuses once the cache keeps the pool open.
+  [[gnu::always_inline]] bool try_drop(const BlockRef& block, Holder holder) {
+    const BiasedLock::Hit lock{lock_};
+    const Index record = find(block);
+    if (!is_plain(record, holder) || keep_alive_) [[unlikely]]
+      return false;
+    --held_by_buffers_;
+    if (holder == Holder::lease) usage_.leased -= heap_.records()[record].size;
+    release(record, timeline_->now());
     return true;
   }
 
@@ -75,6 +99,18 @@ class alignas(128) StreamCache {
   [[nodiscard]] bool holds(const BlockRef& block);
   /// False unless the block is live here.
   bool add_user(const BlockRef& block, const TimelinePtr& user);
+  /// Keeps the block out of use, once it is freed, until the graph is gone.
+  void add_graph(const BlockRef& block, const PinPtr& graph);
+
+  // Buffers are counted here, under a lock that they take anyway, in place of a reference count
+  // that all threads would share. The count becomes a reference when the last Pool goes.
+
+  /// Keeps `pool` until no buffer has a block here.
+  void keep_for_buffers(const KeepAlive& pool);
+  /// Counts off a buffer's block that did not go through try_drop.
+  [[nodiscard]] KeepAlive let_go();
+  /// Passes a block to or from a buffer, and describes it. Empty unless `from` has it.
+  std::optional<Block> change_holder(const BlockRef& block, Holder from, Holder to);
 
   // The rest needs the pool's lock, which keeps the key, the timeline and the pin as they are.
 
@@ -84,13 +120,16 @@ class alignas(128) StreamCache {
   /// Drops all it knows, because the memory is gone. It is never opened again.
   void abandon();
 
-  /// Frees the block, used by `user` too if not null. Empty unless it is live here.
-  std::optional<PendingBlock> make_pending(const BlockRef& block, const TimelinePtr& user);
+  /// Frees the block, used by `user` too if not null. Empty unless it is live here and `holder`
+  /// may free it.
+  std::optional<PendingBlock> make_pending(const BlockRef& block, const TimelinePtr& user,
+                                           Holder holder);
   void settle(const PendingBlock& block);
   [[nodiscard]] std::vector<BlockRef> live_blocks();
 
   [[nodiscard]] Index index() const noexcept { return index_; }
   [[nodiscard]] CacheKey key() const noexcept { return key_; }
+  /// Also stays as it is while a buffer has a block here.
   [[nodiscard]] const TimelinePtr& timeline() const noexcept { return timeline_; }
   [[nodiscard]] PinPtr pin() const noexcept { return pin_.lock(); }
   [[nodiscard]] bool is_pinned() const noexcept { return !pin_.expired(); }
@@ -106,18 +145,44 @@ class alignas(128) StreamCache {
   Heap& heap() noexcept { return heap_; }
   Usage& usage() noexcept { return usage_; }
 
-  bool place(Request request, Block& block) {
+  [[gnu::always_inline]] bool place(Request request, Holder holder, Block& block) {
     const Placement placement = heap_.allocate(request, serial_);
     if (!placement) [[unlikely]]
       return false;
-    usage_.allocate(request.size, placement.taken);
-    Access::describe(block, placement, request.size, index_, serial_++);
+    hand_out(placement, request.size, holder, block);
     return true;
   }
+
+  /// Makes `range` a growable block: a new one if `block` is null, or else that one's new place.
+  void seat(Range range, Bytes size, Block& block);
+  /// Null unless the block is live here.
+  [[nodiscard]] const Record* record_of(const BlockRef& block);
 
   void validate() const;
 
  private:
+  /// Those who use a block besides its stream.
+  struct Users {
+    std::vector<TimelinePtr> streams;
+    Graphs graphs;
+  };
+
+  [[nodiscard]] bool is_plain(Index record, Holder holder) const noexcept {
+    return record != kNone && heap_.records()[record].life == Life::live &&
+           heap_.records()[record].holder == holder;
+  }
+
+  [[gnu::always_inline]] void hand_out(const Placement& placement, Bytes size, Holder holder,
+                                       Block& block) noexcept {
+    usage_.allocate(size, placement.taken);
+    if (holder != Holder::caller) {
+      heap_.records()[placement.record].holder = holder;
+      ++held_by_buffers_;
+      if (holder == Holder::lease) usage_.lease(size);
+    }
+    Access::describe(block, placement, size, index_, serial_++);
+  }
+
   /// The record of a live block, or kNone.
   [[gnu::always_inline]] Index find(const BlockRef& block) {
     Records& records = heap_.records();
@@ -142,10 +207,12 @@ class alignas(128) StreamCache {
   Index index_;
   CacheKey key_;
   TimelinePtr timeline_;
+  std::uint64_t held_by_buffers_ = 0;  // Blocks, leaked ones too.
+  KeepAlive keep_alive_;
   Usage usage_;
   Heap heap_;
   std::weak_ptr<Pin> pin_;
-  std::unordered_map<Index, std::vector<TimelinePtr>> users_;  // Of the records that are shared.
+  std::unordered_map<Index, Users> users_;  // Of the records that are shared.
 };
 
 }  // namespace millpond::detail

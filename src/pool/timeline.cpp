@@ -49,6 +49,14 @@ void Timeline::fence_attached(Stamp stamp) noexcept {
   if (stamp > recorded_ && is_attached() && !notice_end_of_context()) record_attached();
 }
 
+Event Timeline::mark() {
+  const std::lock_guard lock{lock_};
+  if (!is_attached() || notice_end_of_context() || is_capturing(handle_)) return nullptr;
+  Event event = make_event(context_);
+  check(api().cuEventRecord(event.get(), handle_), "cuEventRecord");
+  return event;
+}
+
 std::optional<Capture> Timeline::capture() {
   const std::lock_guard lock{lock_};
   if (!is_attached() || notice_end_of_context() || !is_capturing(handle_)) return std::nullopt;

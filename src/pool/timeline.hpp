@@ -36,6 +36,11 @@ class alignas(128) Timeline {
   [[nodiscard]] Stamp passed() const noexcept { return passed_.load(std::memory_order_acquire); }
   [[nodiscard]] bool is_attached() const noexcept { return attachments_.load() != 0; }
 
+  /// True once the stream has been destroyed by its owner, a Stream.
+  [[nodiscard]] bool has_ended() const noexcept { return ended_.load(); }
+  /// What fences are recorded on. Alive only while attached.
+  [[nodiscard]] CUstream handle() const noexcept { return handle_.load(); }
+
   /// True if only a call that is given the bare handle can fence `stamp`.
   [[nodiscard]] bool awaits_handle(Stamp stamp) const noexcept {
     return stamp > recorded_.load(std::memory_order_relaxed) && !is_attached();
@@ -55,6 +60,9 @@ class alignas(128) Timeline {
   void fence_bare(CUstream handle, bool exact) noexcept;
   /// Records a fence for `stamp` if it lacks one and the stream is attached and not capturing.
   void fence_attached(Stamp stamp) noexcept;
+
+  /// An event after all that the stream has so far. Null unless it is attached and not capturing.
+  Event mark();
 
   /// Empty unless the stream is attached and capturing.
   std::optional<Capture> capture();
@@ -87,10 +95,10 @@ class alignas(128) Timeline {
   std::atomic<Stamp> recorded_{kPassed};
   std::atomic<Stamp> passed_{kPassed};
   std::atomic<unsigned> attachments_{0};
+  std::atomic<bool> ended_{false};
+  std::atomic<CUstream> handle_{nullptr};
 
   SpinLock lock_;  // Held over driver calls, but never with a cache's lock.
-  CUstream handle_ = nullptr;
-  bool ended_ = false;
   OwnedStream follower_;
   std::vector<Fence> fences_;  // Oldest first.
   Event spare_;

@@ -17,6 +17,8 @@ constexpr StreamKey make_key(KeyKind kind, std::uint64_t number) {
   return (StreamKey{static_cast<std::uint8_t>(kind)} << 60) | number;
 }
 
+constexpr bool is_legacy(StreamKey key) { return key >> 60 == make_key(KeyKind::legacy, 0) >> 60; }
+
 TimelinePtr stream_timeline(StreamKey id, CUstream handle);
 TimelinePtr legacy_timeline(CUcontext context);
 TimelinePtr unknown_timeline(CUcontext context);

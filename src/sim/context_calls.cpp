@@ -1,4 +1,5 @@
 // Entry points for devices and contexts.
+#include <algorithm>
 #include <cstdio>
 
 #include "sim/machine.hpp"
@@ -6,6 +7,12 @@
 using namespace millpond::sim;
 
 namespace {
+
+void start_context(Machine& m, Context& context) {
+  context.id = ++m.last_id;
+  context.access = std::make_shared<unsigned>(1U << context.device);
+  context.legacy = m.make_stream(context, false);
+}
 
 /// Its streams, events and cuMemAlloc memory go; mapped and pooled memory stays.
 void end_context(Machine& m, Context& context) {
@@ -109,11 +116,7 @@ CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
 CUresult cuDevicePrimaryCtxRetain(CUcontext* handle, CUdevice device) {
   return enter(__func__, [&](Machine& m) {
     Context& context = m.device(device);
-    if (context.id == 0) {
-      context.id = ++m.last_id;
-      context.access = std::make_shared<unsigned>(1U << device);
-      context.legacy = m.make_stream(context, false);
-    }
+    if (context.id == 0) start_context(m, context);
     ++context.retains;
     *handle = reinterpret_cast<CUcontext>(&context);
   });
@@ -130,6 +133,27 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
 
 CUresult cuDevicePrimaryCtxReset(CUdevice device) {
   return enter(__func__, [&](Machine& m) { end_context(m, m.device(device)); });
+}
+
+CUresult cuCtxCreate_v2(CUcontext* handle, unsigned /*flags*/, CUdevice device) {
+  return enter(__func__, [&](Machine& m) {
+    auto* const context = std::find_if(m.contexts.data() + kMostDevices, &m.contexts.back(),
+                                       [](const Context& other) { return other.id == 0; });
+    require(context->id == 0, CUDA_ERROR_OUT_OF_MEMORY);
+    context->device = m.device(device).device;
+    start_context(m, *context);
+    this_thread().contexts.at(this_thread().depth++) = context;
+    *handle = reinterpret_cast<CUcontext>(context);
+  });
+}
+
+CUresult cuCtxDestroy(CUcontext handle) {
+  return enter(__func__, [&](Machine& m) {
+    ThreadState& thread = this_thread();
+    Context& context = m.context(handle);
+    end_context(m, context);
+    if (thread.depth != 0 && thread.contexts.at(thread.depth - 1) == &context) --thread.depth;
+  });
 }
 
 CUresult cuCtxGetId(CUcontext handle, unsigned long long* id) {

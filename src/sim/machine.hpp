@@ -20,10 +20,13 @@
 
 namespace millpond::sim {
 
+inline constexpr int kMostCreatedContexts = 8;
+
 struct Stream;
 using StreamPtr = std::shared_ptr<Stream>;
 
-/// A device's primary context. Its address is its handle, and stays the same through a reset.
+/// Its address is its handle. A primary context's stays the same through a reset, and a destroyed
+/// one's goes to the next that is created.
 struct Context {
   int device = 0;
   int retains = 0;
@@ -84,7 +87,7 @@ struct Machine {
 
   Memory memory;
   Scheduler scheduler;
-  std::array<Context, kMostDevices> contexts;
+  std::array<Context, kMostDevices + kMostCreatedContexts> contexts;  ///< The primary ones first.
   std::vector<std::shared_ptr<Capture>> captures;
   std::vector<std::unique_ptr<UserObject>> unowned_objects;
   std::set<void*> host_memory;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <atomic>
 #include <string_view>
+#include <tuple>
 
 #include "sim/machine.hpp"
 
@@ -13,6 +14,37 @@ CUresult write(const char* call, CUstream stream, CUdeviceptr to, std::size_t si
                const Value& value) {
   const auto run = [=](const Actor& actor) { machine().memory.write(to, size, value, actor); };
   return enter(call, [&](Machine& m) { m.submit(m.stream(stream), {run, {}}); });
+}
+
+CUresult write_rows(const char* call, CUstream stream, CUdeviceptr to, std::size_t pitch,
+                    std::uint32_t word, std::size_t width, std::size_t height) {
+  if (width > pitch) return CUDA_ERROR_INVALID_VALUE;
+  const auto run = [=](const Actor& actor) {
+    for (CUdeviceptr row = to; row != to + height * pitch; row += pitch) {
+      machine().memory.write(row, width, {word, nullptr, row}, actor);
+    }
+  };
+  return enter(call, [&](Machine& m) { m.submit(m.stream(stream), {run, {}}); });
+}
+
+void copy(CUdeviceptr to, const Actor& writer, CUdeviceptr from, const Actor& reader,
+          std::size_t size) {
+  // Many short runs become one of real bytes, or copies that double them would fill the host.
+  constexpr std::size_t kMostRuns = 256;
+  constexpr std::size_t kShortRun = 64;
+  std::vector<std::tuple<std::uint64_t, std::uint64_t, Value>> runs;
+  const auto keep = [&](std::uint64_t begin, std::uint64_t end, const Value& value) {
+    runs.emplace_back(begin + to - from, end - begin, value.shifted(to - from));
+  };
+  machine().memory.read(from, size, keep, reader);
+  if (runs.size() > kMostRuns && size / runs.size() <= kShortRun) {
+    auto bytes = std::make_shared<std::vector<std::uint8_t>>(size);
+    for (const auto& [at, length, value] : runs) {
+      for (std::uint64_t i = at; i < at + length; ++i) (*bytes)[i - to] = value.at(i);
+    }
+    runs = {{to, size, Value{0, bytes, to}}};
+  }
+  for (const auto& [at, length, value] : runs) machine().memory.write(at, length, value, writer);
 }
 
 template <typename T>
@@ -57,34 +89,71 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t count, CUstr
   return write(__func__, stream, to, count, {byte * 0x01010101U, nullptr, to});
 }
 
+CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short half, size_t count, CUstream stream) {
+  if (to % 2 != 0) return CUDA_ERROR_INVALID_VALUE;
+  return write(__func__, stream, to, count * 2, {half * 0x00010001U, nullptr, to});
+}
+
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned word, size_t count, CUstream stream) {
   if (to % 4 != 0) return CUDA_ERROR_INVALID_VALUE;
   return write(__func__, stream, to, count * 4, {word, nullptr, to});
 }
 
+CUresult cuMemsetD2D8Async(CUdeviceptr to, size_t pitch, unsigned char byte, size_t width,
+                           size_t height, CUstream stream) {
+  return write_rows(__func__, stream, to, pitch, byte * 0x01010101U, width, height);
+}
+
+CUresult cuMemsetD2D32Async(CUdeviceptr to, size_t pitch, unsigned word, size_t width,
+                            size_t height, CUstream stream) {
+  if ((to | pitch) % 4 != 0) return CUDA_ERROR_INVALID_VALUE;
+  return write_rows(__func__, stream, to, pitch, word, width * 4, height);
+}
+
+/// Reads the host's bytes as late as a real driver may: when the copy runs.
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
-  const auto* first = static_cast<const std::uint8_t*>(from);
-  const auto bytes = std::make_shared<const std::vector<std::uint8_t>>(first, first + size);
-  return write(__func__, stream, to, size, {0, bytes, to});
+  const auto run = [=](const Actor& actor) {
+    const auto* first = static_cast<const std::uint8_t*>(from);
+    const auto bytes = std::make_shared<const std::vector<std::uint8_t>>(first, first + size);
+    machine().memory.write(to, size, {0, bytes, to}, actor);
+  };
+  return enter(__func__, [&](Machine& m) { m.submit(m.stream(stream), {run, {}}); });
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream) {
-  const auto copy = [=](std::uint64_t begin, std::uint64_t end, const Value& value) {
+  const auto take = [=](std::uint64_t begin, std::uint64_t end, const Value& value) {
     for (; begin < end; ++begin) static_cast<std::uint8_t*>(to)[begin - from] = value.at(begin);
   };
-  const auto run = [=](const Actor& actor) { machine().memory.read(from, size, copy, actor); };
+  const auto run = [=](const Actor& actor) { machine().memory.read(from, size, take, actor); };
   return enter(__func__, [&](Machine& m) { m.submit(m.stream(stream), {run, {}}); });
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-  const auto run = [=](const Actor& actor) {
-    std::vector<std::tuple<std::uint64_t, std::uint64_t, Value>> parts;
-    const auto keep = [&](std::uint64_t begin, std::uint64_t end, const Value& value) {
-      parts.emplace_back(begin + to - from, end - begin, value.shifted(to - from));
+  const auto run = [=](const Actor& actor) { copy(to, actor, from, actor, size); };
+  return enter(__func__, [&](Machine& m) { m.submit(m.stream(stream), {run, {}}); });
+}
+
+/// Each side is reached through its own context, so it needs no peer access.
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                           CUcontext from_context, size_t size, CUstream handle) {
+  return enter(__func__, [&](Machine& m) {
+    Stream& stream = m.stream(handle);
+    if (stream.capture) m.check_not_capturing(stream);
+    const int target = m.context(to_context).device;
+    const int source = m.context(from_context).device;
+    const auto run = [=](const Actor& actor) {
+      const auto on = [&](int device) {
+        return Actor{actor.use, actor.enqueued_at, actor.clock, device};
+      };
+      copy(to, on(target), from, on(source), size);
     };
-    machine().memory.read(from, size, keep, actor);
-    for (const auto& [at, length, value] : parts) machine().memory.write(at, length, value, actor);
-  };
+    m.submit(stream, {run, {}});
+  });
+}
+
+/// Runs under the lock, so a function that calls the driver hangs, as it may on a real one.
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
+  const auto run = [=](const Actor& /*actor*/) { function(data); };
   return enter(__func__, [&](Machine& m) { m.submit(m.stream(stream), {run, {}}); });
 }
 

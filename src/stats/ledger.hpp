@@ -31,7 +31,11 @@ class Ledger {
 
   void close(const Window& window, const BackingCounters& backing) noexcept;
 
+  /// All that is freed and not back in its cache.
   void note_pending(Bytes total) noexcept;
+  /// The part of that which waits only for graphs to go, and so counts as pinned.
+  void note_parked(Bytes total) noexcept;
+  [[nodiscard]] Bytes parked() const noexcept { return parked_; }
   void note_miss() noexcept { ++stats_.misses; }
   void note_failure() noexcept { ++stats_.failed_allocations; }
 
@@ -44,6 +48,8 @@ class Ledger {
  private:
   Stats stats_;
   Bytes sure_peak_live_ = 0;
+  Bytes parked_ = 0;
+  Bytes most_parked_ = 0;
 };
 
 }  // namespace millpond::detail

@@ -14,6 +14,7 @@ std::string to_string(const Stats& stats) {
   };
   return text("{:<8}{:>13}{:>13}\n", "", "now", "peak") +
          row("live", stats.live_bytes, stats.peak_live_bytes) +
+         row("  leased", stats.leased_bytes, stats.peak_leased_bytes) +
          row("wasted", stats.wasted_bytes, stats.peak_wasted_bytes) +
          row("pending", stats.pending_bytes, stats.peak_pending_bytes) +
          row("cached", stats.cached_bytes, stats.peak_cached_bytes) +

@@ -12,11 +12,13 @@ struct Usage {
   Bytes live = 0;
   Bytes wasted = 0;
   Bytes pending = 0;
+  Bytes leased = 0;  ///< Part of live.
 
   // Since the window began; see Ledger.
   std::uint64_t allocations = 0;
   Bytes most_live = 0;
   Bytes most_wasted = 0;
+  Bytes most_leased = 0;
   Bytes least_taken = 0;
 
   [[nodiscard]] Bytes taken() const noexcept { return live + wasted + pending; }
@@ -28,6 +30,8 @@ struct Usage {
     most_live = std::max(most_live, live);
     most_wasted = std::max(most_wasted, wasted);
   }
+
+  void lease(Bytes size) noexcept { most_leased = std::max(most_leased, leased += size); }
 
   void free(Bytes size, Bytes taken_bytes) noexcept {
     live -= size;
@@ -49,6 +53,7 @@ struct Usage {
     allocations = 0;
     most_live = live;
     most_wasted = wasted;
+    most_leased = leased;
     least_taken = taken();
   }
 };

@@ -57,7 +57,7 @@ TEST_CASE("a heap follows a model, and its shortfall is always enough") {
 TEST_CASE("a block's size and alignment choose its tier") {
   Heap heap = with_bytes(64 * kMiB);
   const auto tier_of = [&](Request request) {
-    return heap.records()[heap.allocate(request, 0).record].tier;
+    return heap.records()[heap.allocate(request, 0).record].tier();
   };
   CHECK(tier_of({32 * kKiB}) == Tier::slab);
   CHECK(tier_of({1, 4 * kKiB}) == Tier::slab);

@@ -216,7 +216,11 @@ CONTRACT_TEST("the streams of one capture do not share temporaries, even after a
     graph.launch(main);
     CHECK(rig.mismatch() == 0);
     graph.destroy();
-    CHECK(eventually([&] { return pool.trim(), pool.stats().pending_bytes == 0; }));
+    // A private pool keeps what comes back.
+    CHECK(eventually([&] {
+      const Stats stats = (pool.trim(), pool.stats());
+      return stats.pending_bytes == 0 && (pool != parent || stats.pinned_bytes == 0);
+    }));
     validate(pool);
   };
   const BareStream bare_main{main.native_handle()};

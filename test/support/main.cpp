@@ -18,6 +18,8 @@
 
 namespace {
 
+constexpr const char* kRunApart = "defaults,toolkit";
+
 struct Counts {
   unsigned passed = 0;
   unsigned failed = 0;
@@ -57,6 +59,7 @@ int gpu_count() try { return millpond::device_count(); } catch (const millpond::
 void run_suite(int argc, char** argv, const char* suite, const char* lacking) {
   doctest::Context context{argc, argv};
   context.addFilter("test-suite", suite);
+  if (suite == std::string_view{"*"}) context.addFilter("test-suite-exclude", kRunApart);
   context.setOption("no-intro", true);
   if (lacking != nullptr) {
     std::cout << "skipping the " << suite << " suite: " << lacking << '\n';
@@ -70,7 +73,8 @@ void run_on(std::string_view driver, int argc, char** argv) {
   std::cout << "== driver: " << driver << '\n';
   if (driver == "sim") {
     millpond::test::g_simulator = &millpond::cli::use_simulator({});
-    return run_suite(argc, argv, "*", nullptr);
+    run_suite(argc, argv, "*", nullptr);
+    return run_suite(argc, argv, "defaults", nullptr);
   }
   // A gate holds its stream's hardware queue, and would deadlock with a kernel loaded late.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);  // NOLINT(concurrency-mt-unsafe)
@@ -80,6 +84,9 @@ void run_on(std::string_view driver, int argc, char** argv) {
   const auto kept = gpus > 0 ? std::optional{millpond::Context{0}} : std::nullopt;
   run_suite(argc, argv, "contract", gpus < 1 ? "no GPU" : nullptr);
   run_suite(argc, argv, "two devices", gpus < 2 ? "fewer than two GPUs" : nullptr);
+  run_suite(argc, argv, "defaults", gpus < 1 ? "no GPU" : nullptr);
+  const char* unbuilt = MILLPOND_TOOLKIT_TESTS ? nullptr : "built without nvcc, cuBLAS or cuDNN";
+  run_suite(argc, argv, "toolkit", gpus < 1 ? "no GPU" : unbuilt);
 }
 
 /// A process can have only one driver.

@@ -46,6 +46,8 @@ const TestApi& cu() {
 #define MILLPOND_RESOLVE(name) \
   all.name = reinterpret_cast<decltype(all.name)>(dlsym(all.library, MILLPOND_SYMBOL(name)));
     MILLPOND_TEST_CALLS(MILLPOND_RESOLVE)
+    all.create_context =
+        reinterpret_cast<decltype(all.create_context)>(dlsym(all.library, "cuCtxCreate_v2"));
     return all;
   }();
   return calls;
@@ -63,8 +65,8 @@ std::string each_backing() {
 
 std::size_t validate(const Pool& pool) { return Access::inside(pool).core->validate(); }
 
-bool overlap(const Block& a, const Block& b) {
-  return a.device_ptr() < b.device_ptr() + b.size() && b.device_ptr() < a.device_ptr() + a.size();
+bool overlap(Region a, Region b) {
+  return a.address < b.address + b.size && b.address < a.address + a.size;
 }
 
 bool eventually(const std::function<bool()>& condition) {
@@ -133,12 +135,12 @@ Gate Rig::gate(AnyStream stream) {
   return Gate{flags_[index]};
 }
 
-void Rig::fill(const Block& block, std::uint32_t word, AnyStream stream) const {
-  patterns_.fill(block.device_ptr(), block.size(), word, stream.handle);
+void Rig::fill(Region region, std::uint32_t word, AnyStream stream) const {
+  patterns_.fill(region.address, region.size, word, stream.handle);
 }
 
-void Rig::expect(const Block& block, std::uint32_t word, AnyStream stream) const {
-  patterns_.check(block.device_ptr(), block.size(), word, stream.handle);
+void Rig::expect(Region region, std::uint32_t word, AnyStream stream) const {
+  patterns_.check(region.address, region.size, word, stream.handle);
 }
 
 void Rig::order(AnyStream earlier, AnyStream later) {

@@ -17,22 +17,20 @@
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define CONTRACT_TEST(name) TEST_CASE(name* doctest::test_suite("contract"))
 #define TWO_DEVICE_TEST(name) TEST_CASE(name* doctest::test_suite("two devices"))
+// On both drivers, after the rest: default pools and streams last as long as the process.
+#define DEFAULTS_TEST(name) TEST_CASE(name* doctest::test_suite("defaults"))
 // NOLINTEND(bugprone-macro-parentheses)
 
 #define MILLPOND_TEST_CALLS(X)   \
-  X(cuCtxSynchronize)            \
+  X(cuCtxDestroy)                \
   X(cuDevicePrimaryCtxReset)     \
   X(cuGraphDestroy)              \
   X(cuGraphExecDestroy)          \
   X(cuGraphInstantiateWithFlags) \
   X(cuGraphLaunch)               \
-  X(cuMemcpyDtoDAsync)           \
-  X(cuMemcpyDtoHAsync)           \
-  X(cuMemcpyHtoDAsync)           \
   X(cuStreamBeginCapture)        \
   X(cuStreamEndCapture)          \
-  X(cuStreamQuery)               \
-  X(cuStreamWaitEvent)
+  X(cuStreamQuery)
 
 namespace millpond::test {
 
@@ -41,6 +39,8 @@ extern sim::Control* g_simulator;
 
 struct TestApi : Api {
   MILLPOND_TEST_CALLS(MILLPOND_DECLARE_CALL)
+  /// cuCtxCreate_v2, which every driver has and newer headers have dropped.
+  CUresult (*create_context)(CUcontext*, unsigned flags, CUdevice) = nullptr;
 };
 
 const TestApi& cu();
@@ -52,7 +52,23 @@ std::string each_backing();
 /// Throws if the pool's structures or counters disagree. Returns how many caches it has in use.
 std::size_t validate(const Pool& pool);
 
-bool overlap(const Block& a, const Block& b);
+/// Takes whatever has device memory.
+struct Region {
+  // NOLINTBEGIN(*-explicit-*)
+  Region(const void* data, Bytes bytes) : address{reinterpret_cast<Address>(data)}, size{bytes} {}
+  Region(const Block& block) : Region{block.data(), block.size()} {}
+  Region(const DevicePtr& slice) : Region{slice.as_raw(), slice.size()} {}
+  Region(const DeviceBytes& lease)
+      : Region{lease.with_ptr([](void* pointer) { return pointer; }), lease.size()} {}
+  template <typename Array, typename = typename Array::value_type>
+  Region(const Array& array) : Region{array.data(), array.size() * sizeof(*array.data())} {}
+  // NOLINTEND(*-explicit-*)
+
+  Address address;
+  Bytes size;
+};
+
+bool overlap(Region a, Region b);
 
 /// For what another thread or the driver does in its own time. Gives up after some seconds.
 bool eventually(const std::function<bool()>& condition);
@@ -112,8 +128,8 @@ class Rig {
   static void destroy(BareStream stream) { ok(cu().cuStreamDestroy(stream.native_handle())); }
 
   Gate gate(AnyStream stream);
-  void fill(const Block& block, std::uint32_t word, AnyStream stream) const;
-  void expect(const Block& block, std::uint32_t word, AnyStream stream) const;
+  void fill(Region region, std::uint32_t word, AnyStream stream) const;
+  void expect(Region region, std::uint32_t word, AnyStream stream) const;
   /// Makes `later` wait for what `earlier` has so far.
   static void order(AnyStream earlier, AnyStream later);
   static bool is_busy(AnyStream stream);

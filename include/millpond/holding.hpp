@@ -1,0 +1,58 @@
+// What the owning types share. Namespace impl is what their inline code calls: do not use it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "millpond/block.hpp"
+#include "millpond/origin.hpp"
+
+namespace millpond {
+
+namespace detail {
+class PoolCore;
+struct Holdings;
+}  // namespace detail
+
+namespace impl {
+
+/// count * element_size. Throws if that overflows.
+[[nodiscard]] MILLPOND_API std::size_t bytes_of(std::size_t count, std::size_t element_size);
+
+/// Owns one block, and keeps its pool open.
+class MILLPOND_API Holding {
+ public:
+  Holding() noexcept = default;
+  /// Throws for no elements.
+  Holding(std::size_t count, std::size_t element_size, Alignment alignment, const Origin& origin);
+
+  Holding(Holding&& other) noexcept { swap(other); }
+  Holding& operator=(Holding&& other) noexcept {
+    Holding{std::move(other)}.swap(*this);
+    return *this;
+  }
+  ~Holding() {
+    if (pool_ != nullptr) drop();
+  }
+
+  [[nodiscard]] const Block& block() const noexcept { return block_; }
+  void record_stream(const Stream& stream) const;
+
+ private:
+  friend struct detail::Holdings;
+
+  void swap(Holding& other) noexcept {
+    std::swap(block_, other.block_);
+    std::swap(pool_, other.pool_);
+    std::swap(holder_, other.holder_);
+  }
+  void drop() noexcept;
+
+  Block block_;
+  detail::PoolCore* pool_ = nullptr;
+  std::uint8_t holder_ = 0;
+};
+
+}  // namespace impl
+}  // namespace millpond

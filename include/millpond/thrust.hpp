@@ -1,0 +1,103 @@
+// Optional: a pool as the allocator of Thrust's containers and of its algorithms' scratch space.
+#pragma once
+
+#include <thrust/device_malloc_allocator.h>
+#include <thrust/device_ptr.h>
+#include <thrust/system/cuda/execution_policy.h>
+
+#include <optional>
+#include <type_traits>
+
+#include "millpond/adapter.hpp"
+#include "millpond/holding.hpp"
+
+namespace millpond {
+
+/// For thrust::device_vector<T, ThrustAllocator<T>>. Exhaustion is a std::bad_alloc.
+///
+/// Its memory is ready for every stream. Unlike cudaFree, a free does not wait for the device: the
+/// memory is reused once the default stream has passed it, and the given stream if there is one.
+template <typename T>
+class ThrustAllocator : public thrust::device_malloc_allocator<T> {
+ public:
+  using pointer = thrust::device_ptr<T>;
+  using is_always_equal = std::false_type;
+  using propagate_on_container_move_assignment = std::true_type;
+  using propagate_on_container_swap = std::true_type;
+
+  template <typename U>
+  struct rebind {  // NOLINT(readability-identifier-naming)
+    using other = ThrustAllocator<U>;
+  };
+
+  /// The current device's default pool.
+  ThrustAllocator() : pool_{impl::current_default_pool()} {}
+  explicit ThrustAllocator(const Pool& pool) : pool_{pool} {}
+  explicit ThrustAllocator(const Stream& stream)
+      : ThrustAllocator{stream, default_pool(stream.context().device())} {}
+  ThrustAllocator(const Stream& stream, const Pool& pool) : pool_{pool}, stream_{stream} {}
+
+  template <typename U>
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  ThrustAllocator(const ThrustAllocator<U>& other) : pool_{other.pool_}, stream_{other.stream_} {}
+
+  [[nodiscard]] pointer allocate(std::size_t count) const {
+    const std::size_t bytes = impl::bytes_of(count, sizeof(T));
+    return pointer{
+        static_cast<T*>(impl::allocate_or_bad_alloc(pool_, bytes, Alignment{alignof(T)}))};
+  }
+
+  void deallocate(pointer block, std::size_t /*count*/) const {
+    if (stream_) pool_.record_stream(block.get(), *stream_);
+    pool_.deallocate(block.get(), BareStream{nullptr});
+  }
+
+  friend bool operator==(const ThrustAllocator& a, const ThrustAllocator& b) noexcept {
+    return a.pool_ == b.pool_;
+  }
+  friend bool operator!=(const ThrustAllocator& a, const ThrustAllocator& b) noexcept {
+    return !(a == b);
+  }
+
+ private:
+  template <typename>
+  friend class ThrustAllocator;
+
+  Pool pool_;
+  std::optional<Stream> stream_;
+};
+
+namespace impl {
+
+/// Scratch space for algorithms on one stream.
+struct ThrustScratch {
+  using value_type = char;
+
+  [[nodiscard]] char* allocate(std::size_t bytes) const {
+    return static_cast<char*>(allocate_or_bad_alloc(pool, bytes, stream));
+  }
+  void deallocate(char* pointer, std::size_t /*bytes*/) const { pool.deallocate(pointer, stream); }
+
+  Stream stream;
+  Pool pool;
+};
+
+}  // namespace impl
+
+/// thrust::cuda::par on `stream`, with scratch space from the pool.
+[[nodiscard]] inline auto thrust_policy(const Stream& stream, const Pool& pool) {
+  return thrust::cuda::par(impl::ThrustScratch{stream, pool}).on(stream.native_handle());
+}
+[[nodiscard]] inline auto thrust_policy(const Stream& stream) {
+  return thrust_policy(stream, default_pool(stream.context().device()));
+}
+
+/// The same for thrust::cuda::par_nosync, which waits only where it has a result to return.
+[[nodiscard]] inline auto thrust_policy_nosync(const Stream& stream, const Pool& pool) {
+  return thrust::cuda::par_nosync(impl::ThrustScratch{stream, pool}).on(stream.native_handle());
+}
+[[nodiscard]] inline auto thrust_policy_nosync(const Stream& stream) {
+  return thrust_policy_nosync(stream, default_pool(stream.context().device()));
+}
+
+}  // namespace millpond

@@ -1,0 +1,91 @@
+// Making, leaking and taking back boxes.
+#include "millpond/device_box.hpp"
+
+#include "base/text.hpp"
+#include "buffers/box_state.hpp"
+
+namespace millpond {
+namespace {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+/// The pool's own is preferred, since it is retained.
+ContextPtr context_for(PoolCore& pool, const ContextPtr& streams) {
+  ContextPtr pools = pool.context();
+  return pools->id() == streams->id() ? pools : streams;
+}
+
+std::shared_ptr<BoxState> make_box(Bytes size, Alignment alignment, const Source& source) {
+  const KeptStream stream{source.stream};
+  PoolCore& pool = *Access::inside(source.pool).core;
+  auto box = std::make_shared<BoxState>(
+      BoxState{stream, context_for(pool, Access::inside(source.stream).context())});
+  Holdings::allocate(box->holding, size, alignment, Holder::buffer, source);
+  box->pool = Holdings::pool_of(box->holding);
+  return box;
+}
+
+}  // namespace
+
+DeviceBox::DeviceBox(std::size_t bytes, Alignment alignment, const Origin& origin) {
+  own(make_box(bytes, alignment, Source::of(origin)));
+  mark_ready();
+}
+
+DeviceBox::DeviceBox(ConstHostBytes values, const Origin& origin) {
+  const Source source = Source::of(origin);
+  own(make_box(values.size(), {}, source));
+  if (source.is_default) {
+    load(values);
+  } else {
+    load(values, source.stream);
+    mark_ready();
+  }
+}
+
+void DeviceBox::own(std::shared_ptr<BoxState> state) noexcept {
+  state_ = std::move(state);
+  DevicePtr::operator=(Slices::whole(*state_));
+}
+
+void DeviceBox::mark_ready() {
+  if (!empty()) state_->ready = state_->stream.timeline().mark();
+}
+
+void* DeviceBox::leak() {
+  void* pointer = as_raw();
+  if (state_ && state_->pool != nullptr) {
+    state_->pool->leak(Access::ref(state_->holding.block()), state_);
+    Holdings::disown(state_->holding);
+  }
+  *this = {};
+  return pointer;
+}
+
+DeviceBox DeviceBox::from_raw(void* pointer) {
+  DeviceBox box;
+  if (pointer == nullptr) return box;
+  for (const std::shared_ptr<PoolCore>& pool : open_pools()) {
+    const auto adopted = pool->adopt(reinterpret_cast<Address>(pointer), pool);
+    if (!adopted) continue;
+    auto state = std::static_pointer_cast<BoxState>(adopted->token);
+    if (state) {
+      Holdings::own(state->holding, *pool, Holder::buffer);
+    } else {
+      state = std::make_shared<BoxState>(BoxState{
+          KeptStream{adopted->stream}, context_for(*pool, adopted->stream->context()), pool.get()});
+      Holdings::adopt(state->holding, *pool, adopted->block);
+      state->ready = adopted->stream->mark();
+    }
+    box.own(std::move(state));
+    return box;
+  }
+  fail(ErrorCode::invalid_value, "cannot take {:#x}: no pool has a live block that starts there",
+       reinterpret_cast<Address>(pointer));
+}
+
+void DeviceBox::record_stream(const Stream& stream) const {
+  if (state_) state_->holding.record_stream(stream);
+}
+
+}  // namespace millpond

@@ -1,0 +1,135 @@
+// Enqueues transfers on one stream.
+#include "buffers/queue.hpp"
+
+#include <thread>
+
+#include "base/text.hpp"
+#include "pool/access.hpp"
+
+namespace millpond::detail {
+namespace {
+
+const ContextPtr& living_context_of(const Stream& stream) {
+  const ContextPtr& context = Access::inside(stream).context();
+  require_alive(*context);
+  return context;
+}
+
+/// Its last owner is a thread of the driver's, on which CUDA must not be called.
+class KeptBytes {
+ public:
+  explicit KeptBytes(impl::OwnedBytes bytes) : bytes_{std::move(bytes)} {}
+  KeptBytes(const KeptBytes&) = delete;
+  KeptBytes& operator=(const KeptBytes&) = delete;
+
+  ~KeptBytes() {
+    if (!bytes_.may_call_cuda) return;
+    try {
+      auto* kept = new std::shared_ptr<const void>{std::move(bytes_.data)};
+      std::thread{[kept] { delete kept; }}.detach();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a leak beats a deadlock.
+    }
+  }
+
+ private:
+  impl::OwnedBytes bytes_;
+};
+
+}  // namespace
+
+Queue::Queue(const Stream& stream, Waits waits)
+    : stream_{stream},
+      context_{living_context_of(stream)},
+      scope_{context_->handle()},
+      capturing_{detail::is_capturing(handle())},
+      waits_{waits} {
+  if (capturing_ && waits == Waits::yes) {
+    fail(ErrorCode::invalid_value, "this transfer would wait for a stream that is capturing");
+  }
+}
+
+void Queue::upload(Address to, ConstHostBytes from) const {
+  check(api().cuMemcpyHtoDAsync(to, from.data(), from.size(), handle()), "cuMemcpyHtoDAsync");
+}
+
+void Queue::upload(Address to, impl::OwnedBytes from) const {
+  const ConstHostBytes bytes{from.data.get(), from.size};
+  auto kept = std::make_unique<KeptBytes>(std::move(from));
+  if (capturing_) {
+    keep_with_graph(capture_of(handle()).graph, std::move(kept));
+    return upload(to, bytes);
+  }
+  upload(to, bytes);
+  const auto drop = [](void* owner) { delete static_cast<KeptBytes*>(owner); };
+  const CUresult status = api().cuLaunchHostFunc(handle(), drop, kept.get());
+  if (status == CUDA_SUCCESS) {
+    static_cast<void>(kept.release());  // NOLINT(bugprone-unused-return-value)
+  } else {
+    check(api().cuStreamSynchronize(handle()), "cuStreamSynchronize");
+  }
+}
+
+void Queue::download(HostBytes to, Address from) const {
+  check(api().cuMemcpyDtoHAsync(to.data(), from, to.size(), handle()), "cuMemcpyDtoHAsync");
+}
+
+void Queue::copy(Location to, Location from, Bytes size) const {
+  if (to.context->device() == from.context->device()) {
+    return check(api().cuMemcpyDtoDAsync(to.address, from.address, size, handle()),
+                 "cuMemcpyDtoDAsync");
+  }
+  if (capturing_) fail(ErrorCode::not_supported, "a copy between devices cannot be captured");
+  require_alive(*to.context);
+  require_alive(*from.context);
+  // Unlike the plain copy, this one needs no peer access to pooled memory.
+  check(api().cuMemcpyPeerAsync(to.address, to.context->handle(), from.address,
+                                from.context->handle(), size, handle()),
+        "cuMemcpyPeerAsync");
+}
+
+void Queue::set(Address to, Bytes size, std::uint32_t value, Bytes width) const {
+  const Bytes count = size / width;
+  if (width == 4)
+    return check(api().cuMemsetD32Async(to, value, count, handle()), "cuMemsetD32Async");
+  if (width == 2) {
+    return check(api().cuMemsetD16Async(to, static_cast<std::uint16_t>(value), count, handle()),
+                 "cuMemsetD16Async");
+  }
+  check(api().cuMemsetD8Async(to, static_cast<std::uint8_t>(value), count, handle()),
+        "cuMemsetD8Async");
+}
+
+Event Queue::mark() const {
+  Event event = make_event(context_);
+  const ContextScope scope{context_->handle()};  // Another Queue may have been made since.
+  check(api().cuEventRecord(event.get(), handle()), "cuEventRecord");
+  return event;
+}
+
+void Queue::wait_for(const Event& event) const {
+  const ContextScope scope{context_->handle()};
+  check(api().cuStreamWaitEvent(handle(), event.get(), 0), "cuStreamWaitEvent");
+}
+
+void Queue::finish() const {
+  if (waits_ == Waits::yes) check(api().cuStreamSynchronize(handle()), "cuStreamSynchronize");
+}
+
+void require_equal_sizes(Bytes to, Bytes from) {
+  if (to != from) fail(ErrorCode::invalid_value, "cannot copy {} bytes into {}", from, to);
+}
+
+void require_apart(Address to, Address from, Bytes size) {
+  if (to < from + size && from < to + size) {
+    fail(ErrorCode::invalid_value, "cannot copy {} bytes from {:#x} to {:#x}: the two overlap",
+         size, from, to);
+  }
+}
+
+void require_address(const void* pointer, Bytes size) {
+  if (pointer == nullptr && size != 0) {
+    fail(ErrorCode::invalid_value, "cannot copy {} bytes to or from a null pointer", size);
+  }
+}
+
+}  // namespace millpond::detail

@@ -1,0 +1,63 @@
+// Enqueues transfers on one stream.
+#pragma once
+
+#include <memory>
+
+#include "millpond/host_range.hpp"
+#include "millpond/stream.hpp"
+#include "pool/attachment.hpp"
+
+namespace millpond::detail {
+
+/// Device memory, and the context that it is used in.
+struct Location {
+  Address address = 0;
+  const DriverContext* context = nullptr;
+};
+
+enum class Waits : bool { no, yes };
+
+/// Lives for one operation, with the stream's context current. It invalidates no capture: what
+/// would is refused when it is made.
+class Queue {
+ public:
+  /// One that waits does so in finish().
+  Queue(const Stream& stream, Waits waits);
+
+  [[nodiscard]] const Stream& stream() const noexcept { return stream_; }
+  [[nodiscard]] const DriverContext& context() const noexcept { return *context_; }
+  [[nodiscard]] bool is_capturing() const noexcept { return capturing_; }
+
+  void upload(Address to, ConstHostBytes from) const;
+  /// Keeps the bytes until the stream has passed, or the graph is gone.
+  void upload(Address to, impl::OwnedBytes from) const;
+  void download(HostBytes to, Address from) const;
+  void copy(Location to, Location from, Bytes size) const;
+  /// With a value that is 1, 2 or 4 bytes wide.
+  void set(Address to, Bytes size, std::uint32_t value, Bytes width) const;
+  /// Repeats a value of any size.
+  void fill(Address to, Bytes size, const void* value, Bytes value_size) const;
+
+  /// An event after all that the stream has so far.
+  [[nodiscard]] Event mark() const;
+  void wait_for(const Event& event) const;
+
+  void finish() const;
+
+ private:
+  [[nodiscard]] CUstream handle() const noexcept { return stream_.native_handle(); }
+
+  Stream stream_;
+  ContextPtr context_;
+  ContextScope scope_;
+  RelaxedCaptureMode relaxed_;
+  bool capturing_;
+  Waits waits_;
+};
+
+// Each throws a clear error.
+void require_equal_sizes(Bytes to, Bytes from);
+void require_apart(Address to, Address from, Bytes size);
+void require_address(const void* pointer, Bytes size);
+
+}  // namespace millpond::detail

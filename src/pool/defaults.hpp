@@ -1,0 +1,27 @@
+// The process's default pools and default streams. Finding one takes no lock and writes nothing.
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "pool/pools.hpp"
+
+namespace millpond::detail {
+
+inline std::array<std::atomic<const Pool*>, 64> g_default_pools{};
+
+inline const Pool& default_pool_of(int device) {
+  const auto index = static_cast<std::size_t>(device);
+  const Pool* pool = index < g_default_pools.size() ? g_default_pools[index].load() : nullptr;
+  return pool != nullptr ? *pool : default_pool(device);
+}
+
+/// The legacy stream of a context, or of the current one for null, if it is alive and was opened.
+const Stream* find_default_stream(CUcontext context);
+
+/// Opens the legacy stream of a context that is alive. It is never destroyed.
+const Stream& default_stream(const Context& context);
+/// The same for the current context, or device 0's primary one on a thread that has none.
+const Stream& current_default_stream();
+
+}  // namespace millpond::detail

@@ -1,0 +1,22 @@
+// The free memory that one stream may draw on when its own lists have no fit.
+#pragma once
+
+#include <vector>
+
+#include "pool/store.hpp"
+
+namespace millpond::detail {
+
+/// Also lists in `own` the cache's extents that are on offer. Needs the pool's lock and the
+/// cache's.
+Offers offers_for(Store& store, StreamCache& cache, Bytes size, std::vector<FreeExtent>& own);
+
+/// Takes the parts of `own` that lie in `consumed` out of the heap, and returns them.
+std::vector<FreeExtent> withdraw(Heap& heap, const std::vector<FreeExtent>& own,
+                                 const std::vector<Range>& consumed);
+
+/// The largest size up to `most` that the free memory and `room` more bytes would serve, to within
+/// 1/4096. Needs the pool's lock, and the caches drained.
+Bytes largest_request(Store& store, StreamCache& cache, Request most, Bytes room);
+
+}  // namespace millpond::detail

@@ -1,0 +1,160 @@
+// The workspace helpers, with stand-ins for the libraries.
+#include <cstring>
+
+#include "millpond/cublas.hpp"
+#include "millpond/cublaslt.hpp"
+#include "millpond/cudnn.hpp"
+#include "support/rig.hpp"
+
+using millpond::detail::kMiB;
+
+struct cublasContext {  // NOLINT(readability-identifier-naming)
+  cudaStream_t stream = nullptr;
+  void* workspace = nullptr;
+  std::size_t size = 0;
+  bool refuses_workspace = false;
+};
+
+struct cudnnContext {  // NOLINT(readability-identifier-naming)
+  cudaStream_t stream = nullptr;
+};
+
+extern "C" {
+
+cublasStatus_t cublasGetStream(cublasHandle_t handle, cudaStream_t* stream) {
+  *stream = handle->stream;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+  *handle = {stream, nullptr, 0, handle->refuses_workspace};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t size) {
+  if (handle->refuses_workspace) return CUBLAS_STATUS_INVALID_VALUE;
+  *handle = {handle->stream, workspace, size};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) {
+  *preference = new cublasLtMatmulPreferenceOpaque_t{};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference) {
+  delete preference;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
+                                                    cublasLtMatmulPreferenceAttributes_t attribute,
+                                                    const void* value, size_t size) {
+  if (attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) std::memcpy(preference, value, size);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+/// The more workspace, the faster. An algorithm's name is the MiB that it needs.
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t /*operation*/, cublasLtMatrixLayout_t /*a*/,
+    cublasLtMatrixLayout_t /*b*/, cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t /*d*/,
+    cublasLtMatmulPreference_t preference, int wanted, cublasLtMatmulHeuristicResult_t* results,
+    int* count) {
+  *count = 0;
+  for (std::uint64_t mib = 41; mib-- != 0 && *count < wanted;) {
+    if (mib * kMiB <= preference->data[0]) results[(*count)++] = {{{mib}}, mib * kMiB};
+  }
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
+  handle->stream = stream;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+/// Algorithm n needs n times 10 MiB, and the fastest is not supported.
+cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(
+    cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t /*x*/, cudnnFilterDescriptor_t /*w*/,
+    cudnnConvolutionDescriptor_t /*convolution*/, cudnnTensorDescriptor_t /*y*/, int /*wanted*/,
+    int* count, cudnnConvolutionFwdAlgoPerf_t* results) {
+  for (*count = 0; *count < 5; ++*count) {
+    results[*count] = {static_cast<cudnnConvolutionFwdAlgo_t>(5 - *count),
+                       *count == 0 ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS};
+  }
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(
+    cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t /*x*/, cudnnFilterDescriptor_t /*w*/,
+    cudnnConvolutionDescriptor_t /*convolution*/, cudnnTensorDescriptor_t /*y*/,
+    cudnnConvolutionFwdAlgo_t algorithm, size_t* bytes) {
+  *bytes = algorithm * 10 * kMiB;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+}  // extern "C"
+
+namespace millpond::test {
+
+TEST_CASE("a cuBLAS binding sets the stream and then the workspace, and leaves neither behind") {
+  const Rig rig;
+  const Stream earlier{rig.gpu};
+  const Stream stream{rig.gpu};
+  cublasContext handle{earlier.native_handle()};
+  for (const Bytes limit : {kGiB, 6 * kMiB}) {
+    const Pool pool = rig.pool("limit=" + std::to_string(limit));
+    {
+      const CublasBinding binding{&handle, stream, pool};
+      CHECK(handle.stream == stream.native_handle());
+      CHECK(handle.size == std::min(limit, 32 * kMiB));
+      CHECK(pool.stats().leased_bytes == handle.size);
+    }
+    CHECK(handle.stream == earlier.native_handle());
+    CHECK(handle.workspace == nullptr);
+  }
+  handle.refuses_workspace = true;
+  check_error(ErrorCode::library, "cublasSetWorkspace failed with status 7",
+              [&] { return CublasBinding{&handle, stream, rig.pool()}; });
+  CHECK(handle.stream == earlier.native_handle());
+}
+
+TEST_CASE("a capture that begins inside a cuBLAS binding keeps its workspace") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const Pool pool = rig.pool();
+  cublasContext handle;
+  std::optional<CublasBinding> binding{std::in_place, &handle, stream, pool};
+  Graph graph{stream};
+  SUBCASE("by handle()") { CHECK(binding->handle() == &handle); }
+  SUBCASE("by ending inside it") { binding.reset(); }
+  REQUIRE(graph.end());
+  binding.reset();
+  CHECK(pool.stats().pinned_bytes == 32 * kMiB);
+}
+
+TEST_CASE("the helpers pick the fastest algorithm whose workspace the pool can give") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const auto matmul = [&](const char* options) {
+    const auto choice = choose_matmul(nullptr, {}, stream, rig.pool(options));
+    CHECK(choice.workspace.size() == choice.algorithm.data[0] * kMiB);
+    return choice.algorithm.data[0];
+  };
+  CHECK(matmul("") == 32);
+  CHECK(matmul("limit=28MiB") == 28);
+  CHECK(matmul("lease_limit=1MiB") == 0);
+
+  cudnnContext handle;
+  const auto convolution = [&](const char* options) {
+    const auto choice = choose_convolution_forward(&handle, {}, stream, rig.pool(options));
+    CHECK(choice.workspace.size() == choice.algorithm * 10 * kMiB);
+    CHECK(choice.workspace.alignment() == Alignment::bytes_512);
+    return choice.algorithm;
+  };
+  CHECK(convolution("") == 4);
+  CHECK(convolution("limit=25MiB") == 2);
+  CHECK(handle.stream == stream.native_handle());
+  CHECK_THROWS_AS(convolution("limit=8MiB"), OutOfMemory);
+}
+
+}  // namespace millpond::test
