@@ -1,8 +1,10 @@
-// A loop of small GEMMs and convolutions, with each call's workspace from one of four places.
+// A loop of small GEMMs and convolutions, by where each call's workspace comes from.
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <random>
 
+#include "driver/api.hpp"
 #include "millpond/cublaslt.hpp"
 #include "millpond/cudnn.hpp"
 #include "millpond/millpond.hpp"
@@ -135,9 +137,16 @@ void run(const Job& job) {
       if (pointer != nullptr) check(free(pointer));
     };
   };
+  const detail::Api& api = detail::load_driver();
+  AlignedBuffer<char> pooled{largest, Alignment::bytes_512, stream};
   cudaStream_t handle = stream.native_handle();
   std::vector<Variant> variants{
       {"fixed", [&](const Call& call) { call.run(fixed); }},
+      {"fixed, again", [&](const Call& call) { call.run(fixed); }},
+      {"fixed, pooled", [&](const Call& call) { call.run(pooled.data()); }},
+      {"TMP unused", [&](const Call& call) { DeviceBytes{call.workspace, Alignment::bytes_512, stream}.with_ptr([&](void*){call.run(fixed);}); }},
+      {"TMP nolend", [&](const Call& call) { DeviceBytes l{call.workspace, Alignment::bytes_512, stream}; call.run(fixed); }},
+      {"TMP capture", [&](const Call& call) { CUstreamCaptureStatus s; api.cuStreamIsCapturing(handle, &s); call.run(fixed); }},
       {"lease",
        [&](const Call& call) {
          DeviceBytes{call.workspace, Alignment::bytes_512, stream}.with_ptr(call.run);
@@ -149,11 +158,13 @@ void run(const Job& job) {
        per_call([](void** to, Bytes size) { return cudaMalloc(to, size); }, cudaFree)}};
 
   // Short rounds in a changing order, since the differences are smaller than the machine's drift.
-  constexpr int kPasses = 4;
+  constexpr int kPasses = 2;
   constexpr int kWarmRounds = 3;
-  std::array<std::size_t, 4> order{0, 1, 2, 3};
-  for (int round = -kWarmRounds; round < (job.quick ? 3 : 96); ++round) {
-    std::next_permutation(order.begin(), order.end());
+  std::vector<std::size_t> order(variants.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::minstd_rand random{1};  // NOLINT(*-random-generator-seed, cert-*)
+  for (int round = -kWarmRounds; round < (job.quick ? 3 : 200); ++round) {
+    std::shuffle(order.begin(), order.end(), random);
     for (const std::size_t index : order) {
       Variant& variant = variants[index];
       const double time = nanoseconds([&] {

@@ -20,7 +20,7 @@ struct Source {
   }
 
  private:
-  static const Stream& default_stream_of(const Origin& origin) {
+  [[gnu::always_inline]] static const Stream& default_stream_of(const Origin& origin) {
     if (origin.null_ == NullStream::per_thread) [[unlikely]]
       fail_per_thread();
     if (origin.context_ != nullptr) return default_stream(*origin.context_);

@@ -14,25 +14,7 @@ struct DefaultPools {
   std::map<int, Pool> pools;
 };
 
-/// One for each context that was ever asked about, newest first. None keeps its context.
-struct DefaultStream {
-  std::uint64_t context_id;
-  Stream stream;
-  const DefaultStream* next;
-};
-
-std::atomic<const DefaultStream*> g_default_streams{nullptr};
-
 }  // namespace
-
-const Stream* find_default_stream(CUcontext context) {
-  require_original_process();
-  const DefaultStream* entry = g_default_streams.load();
-  unsigned long long id = 0;
-  if (entry == nullptr || api().cuCtxGetId(context, &id) != CUDA_SUCCESS) return nullptr;
-  while (entry != nullptr && entry->context_id != id) entry = entry->next;
-  return entry != nullptr ? &entry->stream : nullptr;
-}
 
 const Stream& default_stream(const Context& context) {
   require_alive(*Access::inside(context));

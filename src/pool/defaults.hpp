@@ -16,8 +16,24 @@ inline const Pool& default_pool_of(int device) {
   return pool != nullptr ? *pool : default_pool(device);
 }
 
+/// One for each context that was ever asked about, newest first. None keeps its context.
+struct DefaultStream {
+  std::uint64_t context_id;
+  Stream stream;
+  const DefaultStream* next;
+};
+
+inline std::atomic<const DefaultStream*> g_default_streams{nullptr};
+
 /// The legacy stream of a context, or of the current one for null, if it is alive and was opened.
-const Stream* find_default_stream(CUcontext context);
+inline const Stream* find_default_stream(CUcontext context) {
+  require_original_process();
+  const DefaultStream* entry = g_default_streams.load();
+  unsigned long long id = 0;
+  if (entry == nullptr || api().cuCtxGetId(context, &id) != CUDA_SUCCESS) return nullptr;
+  while (entry != nullptr && entry->context_id != id) entry = entry->next;
+  return entry != nullptr ? &entry->stream : nullptr;
+}
 
 /// Opens the legacy stream of a context that is alive. It is never destroyed.
 const Stream& default_stream(const Context& context);

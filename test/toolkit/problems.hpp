@@ -18,7 +18,7 @@ void ok(Status status) {
   impl::check_library(status, "the test's own call");
 }
 
-/// output = f(first, second), on small whole numbers, so that any wrong term is wrong by 1 or more.
+/// output = f(first, second), on small whole numbers, whose products and sums are exact.
 class Problem {
  public:
   Problem(const Problem&) = delete;
@@ -34,7 +34,7 @@ class Problem {
     output_.copy_to(found);
     output_.fill(NAN);
     return std::equal(found.begin(), found.end(), expected_.begin(), expected_.end(),
-                      [](float a, float b) { return std::abs(a - b) < 0.25F; });
+                      [&](float a, float b) { return std::abs(a - b) <= tolerance_; });
   }
 
  protected:
@@ -51,6 +51,7 @@ class Problem {
         second_{host_second_, stream},
         output_{output, stream} {}
 
+  float tolerance_ = 0;
   Stream stream_;
   std::vector<float> host_first_;
   std::vector<float> host_second_;
@@ -158,7 +159,9 @@ class Convolution final : public Problem {
     ok(cudnnCreateConvolutionDescriptor(&p_.convolution));
     ok(cudnnSetConvolution2dDescriptor(p_.convolution, 1, 1, 1, 1, 1, 1, CUDNN_CROSS_CORRELATION,
                                        CUDNN_DATA_FLOAT));
-    ok(cudnnSetConvolutionMathType(p_.convolution, CUDNN_FMA_MATH));
+    // The fastest algorithms then turn the tensors round in the workspace, for the tensor cores.
+    ok(cudnnSetConvolutionMathType(p_.convolution, CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION));
+    tolerance_ = 0.5F;  // Some go through half precision or a transform. Results are about 50.
     for (std::size_t w = 0; w < kWeights; ++w) add_terms_of(w);
   }
   Convolution(const Convolution&) = delete;
@@ -193,7 +196,7 @@ class Convolution final : public Problem {
   }
 
  private:
-  static constexpr std::size_t kBatch = 4;
+  static constexpr std::size_t kBatch = 8;
   static constexpr std::size_t kChannels = 64;
   static constexpr std::size_t kSide = 14;
   static constexpr std::size_t kImages = kBatch * kChannels * kSide * kSide;
