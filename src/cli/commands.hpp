@@ -1,7 +1,9 @@
 // The subcommands, once their arguments are parsed.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "sim/control.hpp"
 
@@ -27,11 +29,20 @@ DeviceChoice choose_device(const DeviceArguments& arguments);
 struct ReplayArguments {
   std::string trace;
   std::string conf;
+  std::optional<int> trace_device;
   bool verify = false;
+  bool fit = false;
 };
 
-// Both return the exit status.
+struct ReportArguments {
+  std::vector<std::string> files;
+  std::optional<std::string> html;
+  bool follow = false;
+};
+
+// All return the exit status.
 int run_replay(const ReplayArguments& arguments, const DeviceArguments& device, bool json);
+int run_report(const ReportArguments& arguments, bool json);
 int run_info(const DeviceArguments& device, bool json);
 
 }  // namespace millpond::cli

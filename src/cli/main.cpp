@@ -17,6 +17,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
 
   ReplayArguments replay_arguments;
+  ReportArguments report_arguments;
   DeviceArguments device;
   bool json = false;
 
@@ -27,9 +28,23 @@ int run(int argc, char** argv) {
       ->type_name("OPTIONS");
   replay->add_flag("--verify", replay_arguments.verify,
                    "Fill every block on its stream, and check it before its free");
+  replay->add_flag("--fit", replay_arguments.fit,
+                   "Find the smallest limit under which the trace completes");
+  replay
+      ->add_option("--trace-device", replay_arguments.trace_device,
+                   "Which recorded device to replay (that of the first row)")
+      ->type_name("N");
   replay->footer(
       "Exit status: 0 success, 1 an allocation failed, 2 bad input or no device,\n"
       "3 corruption or a driver failure.");
+
+  CLI::App* report = app.add_subcommand("report", "Say where the memory went, from logs or traces");
+  report->add_option("FILE", report_arguments.files, "Logs or traces: plain, zstd, or -")
+      ->required();
+  report->add_option("--html", report_arguments.html, "Also write a self-contained page")
+      ->type_name("OUT");
+  report->add_flag("--follow", report_arguments.follow,
+                   "Keep reading a running job's logs, until their summaries or Ctrl-C");
 
   CLI::App* info = app.add_subcommand("info", "List the devices and what they support");
 
@@ -38,6 +53,8 @@ int run(int argc, char** argv) {
         ->type_name("N|sim");
     command->add_option("--sim-memory", device.sim_memory, "The simulated card's memory (80GiB)")
         ->type_name("SIZE");
+  }
+  for (CLI::App* command : {replay, report, info}) {
     command->add_flag("--json", json, "Print one JSON object");
   }
 
@@ -46,8 +63,10 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kSuccess : kBadInput;
   }
-  const int status =
-      replay->parsed() ? run_replay(replay_arguments, device, json) : run_info(device, json);
+  int status = kSuccess;
+  if (replay->parsed()) status = run_replay(replay_arguments, device, json);
+  if (report->parsed()) status = run_report(report_arguments, json);
+  if (info->parsed()) status = run_info(device, json);
   if (!std::cout.flush()) throw std::runtime_error{"cannot write to standard output"};
   return status;
 }

@@ -3,21 +3,62 @@ cli_support = static_library(
   'cli_support',
   'choose_device.cpp',
   'patterns.cpp',
+  'progress.cpp',
   'replay.cpp',
   'simulator.cpp',
   '../stats/line_reader.cpp',
   '../stats/trace_reader.cpp',
+  '../stats/trace_table.cpp',
   dependencies: [internals, zstd],
+)
+
+# What a report does for every line. Reading needs simdjson's speed; writing uses nlohmann's.
+report_core = static_library(
+  'report_core',
+  'report/collection.cpp',
+  'report/digest.cpp',
+  'report/history.cpp',
+  'report/log_digest.cpp',
+  'report/tag_tally.cpp',
+  'report/trace_clock.cpp',
+  'report/trace_digest.cpp',
+  '../stats/log_reader.cpp',
+  dependencies: [internals, dependency('simdjson', include_type: 'system')],
+)
+
+page_script = ''
+foreach name : ['common', 'time_chart', 'figures', 'page']
+  page_script += fs.read('report/page' / name + '.js')
+endforeach
+page_source = configure_file(
+  input: 'report/page/page_source.hpp.in',
+  output: 'page_source.hpp',
+  configuration: {
+    'HTML': fs.read('report/page/page.html'),
+    'STYLE': fs.read('report/page/page.css'),
+    'SCRIPT': page_script,
+  },
 )
 
 command = executable(
   'millpond',
+  'fit.cpp',
   'info_command.cpp',
   'main.cpp',
   'replay_command.cpp',
+  'report_command.cpp',
+  'report/address_map.cpp',
+  'report/advice.cpp',
+  'report/follow.cpp',
+  'report/json_output.cpp',
+  'report/log_file.cpp',
+  'report/page_file.cpp',
+  'report/text_output.cpp',
+  'report/words.cpp',
+  page_source,
   cpp_args: '-DMILLPOND_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [internals, cli11, json],
-  link_with: [cli_support, library],
+  link_with: [report_core, cli_support, library],
   # Argument parsing and printing gain nothing from the time it takes to optimise them.
   override_options: ['optimization=0'],
 )

@@ -29,7 +29,10 @@ class Replayer {
     }
   }
 
+  [[nodiscard]] bool has_failed() const { return result_.failed_allocations != 0; }
+
   ReplayResult finish() {
+    result_.options = to_string(pool_.options());
     result_.stats = pool_.stats();
     result_.streams = streams_.size();
     for (Slot& slot : slots_) free(slot, slot.stream);
@@ -51,9 +54,11 @@ class Replayer {
     ++result_.allocations;
     const Stream& stream = streams_[event.stream];
     Slot& slot = slots_[event.slot];
+    const Alignment alignment{std::size_t{1} << event.alignment_log2};
     try {
       // The line number is a pattern that no other block has, and it names the block.
-      slot = {pool_.allocate(event.size, stream), static_cast<std::uint32_t>(line), event.stream};
+      slot = {pool_.allocate(event.size, stream, alignment), static_cast<std::uint32_t>(line),
+              event.stream};
     } catch (const Error& error) {
       if (error.code() != ErrorCode::out_of_memory && error.code() != ErrorCode::invalid_value) {
         throw;
@@ -93,10 +98,24 @@ class Replayer {
 
 }  // namespace
 
-ReplayResult replay(detail::TraceReader& trace, const Pool& pool, bool verify) {
+ReplayResult replay(const std::function<std::optional<ReplayStep>()>& next, const Pool& pool,
+                    bool verify, OnFailure on_failure) {
   Replayer replayer{pool, verify};
-  while (const auto event = trace.next()) replayer.play(*event, trace.line_number());
+  while (const auto step = next()) {
+    replayer.play(step->event, step->line);
+    if (on_failure == OnFailure::stop && replayer.has_failed()) break;
+  }
   return replayer.finish();
+}
+
+ReplayResult replay(detail::TraceReader& trace, const Pool& pool, bool verify, Progress* progress) {
+  const auto next = [&]() -> std::optional<ReplayStep> {
+    const auto event = trace.next();
+    if (!event) return std::nullopt;
+    if (progress != nullptr) progress->tick(trace.table().lines());
+    return ReplayStep{*event, trace.line_number()};
+  };
+  return replay(next, pool, verify, OnFailure::go_on);
 }
 
 }  // namespace millpond::cli

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 
+#include "cli/progress.hpp"
 #include "millpond/pool.hpp"
 #include "stats/trace_reader.hpp"
 
@@ -15,13 +18,24 @@ struct ReplayResult {
   std::uint64_t frees = 0;
   std::uint64_t streams = 0;
   std::uint64_t peak_live_bytes = 0;  ///< Counted here, so exact on any number of streams.
+  std::string options;                ///< The pool's, as they were in force.
   std::string first_failure;
   std::string corruption;  ///< Empty unless verification found some.
   detail::TraceOmissions omissions;
   Stats stats;  ///< When the trace ended, before its last blocks were freed.
 };
 
+struct ReplayStep {
+  detail::TraceEvent event;
+  std::uint64_t line = 0;
+};
+
+enum class OnFailure : std::uint8_t { go_on, stop };
+
 /// Gives each of the trace's streams an attached stream of its own.
-ReplayResult replay(detail::TraceReader& trace, const Pool& pool, bool verify);
+ReplayResult replay(const std::function<std::optional<ReplayStep>()>& next, const Pool& pool,
+                    bool verify, OnFailure on_failure);
+ReplayResult replay(detail::TraceReader& trace, const Pool& pool, bool verify,
+                    Progress* progress = nullptr);
 
 }  // namespace millpond::cli

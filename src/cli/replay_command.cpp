@@ -4,7 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "cli/commands.hpp"
+#include "cli/fit.hpp"
 #include "cli/replay.hpp"
 #include "driver/device.hpp"
 #include "pool/settings.hpp"
@@ -19,24 +21,28 @@ struct Report {
   std::string device;
   bool simulated = false;
   bool verified = false;
-  std::string options;
+  bool fitted = false;
+  std::optional<detail::Bytes> limit;
+  int trace_device = 0;
 };
 
 void print_json(const Report& report) {
   const ReplayResult& result = report.result;
   const Stats& stats = result.stats;
   const char* verdict = result.corruption.empty() ? "clean" : "corrupt";
-  const nlohmann::ordered_json object{
+  nlohmann::ordered_json object{
       {"device", report.device},
       {"simulated", report.simulated},
-      {"options", report.options},
+      {"options", result.options},
       {"verify", report.verified ? verdict : "off"},
+      {"trace_device", report.trace_device},
       {"streams", result.streams},
       {"allocations", result.allocations},
       {"failed_allocations", result.failed_allocations},
       {"frees", result.frees},
       {"unmatched_frees", result.omissions.unmatched_frees},
       {"recorded_failures", result.omissions.recorded_failures},
+      {"other_device_rows", result.omissions.other_device_rows},
       {"misses", stats.misses},
       {"peak_live_bytes", result.peak_live_bytes},
       {"peak_held_bytes", stats.peak_held_bytes},
@@ -46,6 +52,8 @@ void print_json(const Report& report) {
       {"pages_moved", stats.pages_moved},
       {"pages_released", stats.pages_released},
   };
+  if (report.fitted) object["smallest_limit_bytes"] = nullptr;
+  if (report.limit) object["smallest_limit_bytes"] = *report.limit;
   std::cout << object.dump(2) << '\n';
 }
 
@@ -64,9 +72,14 @@ void print_text(const Report& report) {
         static_cast<double>(stats.peak_held_bytes) / static_cast<double>(result.peak_live_bytes));
   }
   if (report.verified && result.corruption.empty()) std::cout << "verify: clean\n";
+  if (report.limit) {
+    std::cout << text("smallest limit: {} (limit={}MiB)\n", detail::format_size(*report.limit),
+                      *report.limit / detail::kMiB);
+  }
 }
 
-void print_notes(const ReplayResult& result) {
+void print_notes(const Report& report) {
+  const ReplayResult& result = report.result;
   const auto note = [](bool applies, const std::string& message) {
     if (applies) std::cerr << "millpond: " << message << '\n';
   };
@@ -75,32 +88,62 @@ void print_notes(const ReplayResult& result) {
        text("skipped frees that have no allocation in the trace: {}", omitted.unmatched_frees));
   note(omitted.recorded_failures != 0,
        text("skipped allocations that had failed when recorded: {}", omitted.recorded_failures));
+  note(omitted.other_device_rows != 0,
+       text("replayed the trace's device {}; --trace-device chooses. Skipped rows of others: {}",
+            report.trace_device, omitted.other_device_rows));
   note(omitted.cut_off, "skipped the last line, which is cut off");
   note(result.failed_allocations != 0, text("failed allocations: {}; the first on {}",
                                             result.failed_allocations, result.first_failure));
+  note(report.fitted && !report.limit && result.corruption.empty(),
+       "no limit fits, because the trace needs more than this device has free; try --device sim "
+       "with a larger --sim-memory");
   note(!result.corruption.empty(), "verify: " + result.corruption);
+}
+
+Report serve(detail::TraceReader& trace, const ReplayArguments& arguments, const Context& context,
+             const std::string& options) {
+  Progress progress;
+  Report report{.verified = arguments.verify, .fitted = arguments.fit};
+  if (arguments.fit) {
+    Fit found = fit(trace, context, options, arguments.verify, progress);
+    report.result = std::move(found.result);
+    report.limit = found.limit;
+  } else {
+    progress.begin("replaying");
+    const Pool pool{context, Options::parse(options)};
+    report.result = replay(trace, pool, arguments.verify, &progress);
+  }
+  report.result.omissions = trace.omissions();
+  report.trace_device = trace.device();
+  return report;
 }
 
 }  // namespace
 
 int run_replay(const ReplayArguments& arguments, const DeviceArguments& device, bool json) {
-  const Options options = Options::parse(detail::environment_options() + ',' + arguments.conf);
-  detail::TraceReader trace{arguments.trace};
+  const std::string options = detail::environment_options() + ',' + arguments.conf;
+  static_cast<void>(Options::parse(options));  // A mistake there should not wait for a device.
+  detail::TraceReader trace{arguments.trace, arguments.trace_device};
   const DeviceChoice choice = choose_device(device);
-  const Pool pool{Context{choice.ordinal}, options};
 
-  Report report{replay(trace, pool, arguments.verify), detail::describe_device(choice.ordinal).name,
-                choice.simulator != nullptr, arguments.verify, to_string(pool.options())};
+  Report report = serve(trace, arguments, Context{choice.ordinal}, options);
+  report.device = detail::describe_device(choice.ordinal).name;
+  report.simulated = choice.simulator != nullptr;
   ReplayResult& result = report.result;
-  result.omissions = trace.omissions();
+  if (arguments.trace_device && result.allocations == 0 &&
+      trace.omissions().other_device_rows != 0) {
+    detail::fail(ErrorCode::invalid_value, "{}: it has no allocation on device {}",
+                 trace.table().lines().name(), trace.device());
+  }
   if (choice.simulator != nullptr) {
     const auto violations = choice.simulator->take_violations();
     if (!violations.empty()) result.corruption = violations.front();
   }
 
   (json ? print_json : print_text)(report);
-  print_notes(result);
+  print_notes(report);
   if (!result.corruption.empty()) return kFault;
+  if (report.fitted && !report.limit) return kAllocationFailed;
   return result.failed_allocations != 0 ? kAllocationFailed : kSuccess;
 }
 

@@ -1,6 +1,8 @@
 // Reads a text file line by line.
 #include "stats/line_reader.hpp"
 
+#include <sys/stat.h>
+#include <unistd.h>
 #include <zstd.h>
 
 #include <algorithm>
@@ -16,86 +18,140 @@ namespace {
 constexpr std::size_t kChunk = std::size_t{128} << 10;
 constexpr std::size_t kLongestLine = std::size_t{1} << 20;
 
-bool is_zstd(const std::vector<char>& start) {
-  std::uint32_t magic = 0;
-  if (start.size() >= sizeof(magic)) std::memcpy(&magic, start.data(), sizeof(magic));
-  return magic == ZSTD_MAGICNUMBER || (magic & ~0xfU) == ZSTD_MAGIC_SKIPPABLE_START;
-}
-
 int close_file(std::FILE* file) { return file == stdin ? 0 : std::fclose(file); }
 
 }  // namespace
 
-LineReader::LineReader(const std::string& path)
+LineReader::LineReader(const std::string& path, bool growing)
     : name_{path == "-" ? "standard input" : path},
+      growing_{growing},
       file_{path == "-" ? stdin : std::fopen(path.c_str(), "rbe"), close_file},
-      zstd_{nullptr, ZSTD_freeDCtx} {
+      zstd_{nullptr, ZSTD_freeDCtx},
+      text_(kChunk + kPadding) {
   if (!file_) fail_here(std::generic_category().message(errno));
-  read_raw();
-  if (is_zstd(raw_)) {
-    zstd_.reset(ZSTD_createDCtx());
-    if (!zstd_) throw std::bad_alloc{};
+  struct stat status{};
+  if (fstat(fileno(file_.get()), &status) == 0 && S_ISREG(status.st_mode)) {
+    file_bytes_ = static_cast<std::uint64_t>(status.st_size);
+    can_reopen_ = path != "-" && !path.starts_with("/dev/");
   }
-  decode_more();
-  skip_byte_order_mark();
+  detect_compression();
+  if (growing_ && zstd_) fail_here("a compressed file cannot be followed");
 }
 
-void LineReader::skip_byte_order_mark() {
-  if (text_.starts_with("\xef\xbb\xbf")) text_used_ = 3;
-  if (text_.starts_with("\xff\xfe") || text_.starts_with("\xfe\xff")) {
-    fail_here("this is UTF-16 text; save it as UTF-8");
+void LineReader::detect_compression() {
+  std::uint32_t magic = 0;
+  while (text_end_ < sizeof(magic)) {
+    if (!decode_more()) return;
   }
+  std::memcpy(&magic, text_.data(), sizeof(magic));
+  if ((magic & 0xffffU) == 0x8b1f) fail_here("this is gzip data; unpack it, or use zstd");
+  if (magic != ZSTD_MAGICNUMBER && (magic & ~0xfU) != ZSTD_MAGIC_SKIPPABLE_START) return;
+  zstd_.reset(ZSTD_createDCtx());
+  if (!zstd_) throw std::bad_alloc{};
+  raw_.assign(text_.data(), text_.data() + text_end_);
+  text_end_ = 0;
 }
 
-bool LineReader::read_raw() {
-  raw_used_ = 0;
-  raw_.resize(std::feof(file_.get()) != 0 ? 0 : kChunk);
-  if (!raw_.empty()) raw_.resize(std::fread(raw_.data(), 1, raw_.size(), file_.get()));
-  if (std::ferror(file_.get()) != 0) fail_here(std::generic_category().message(errno));
-  return !raw_.empty();
-}
-
-bool LineReader::decode_more() {
-  const std::size_t had = text_.size();
-  while (text_.size() == had) {
-    const bool has_input = raw_used_ < raw_.size() || read_raw();
-    if (!has_input && !inside_frame_) return false;
-    if (!zstd_) {
-      text_.append(raw_.data(), raw_used_ = raw_.size());
-      break;
+std::size_t LineReader::read_some(char* into, std::size_t most) {
+  while (!at_end_) {
+    const ssize_t count = read(fileno(file_.get()), into, most);
+    if (count >= 0) {
+      at_end_ = count == 0 && !growing_;
+      bytes_read_ += static_cast<std::uint64_t>(count);
+      return static_cast<std::size_t>(count);
     }
-    text_.resize(had + kChunk);
+    if (errno != EINTR) fail_here(std::generic_category().message(errno));
+  }
+  return 0;
+}
+
+std::size_t LineReader::inflate(char* into, std::size_t most) {
+  ZSTD_outBuffer out{into, most, 0};
+  while (out.pos == 0) {
+    if (raw_used_ == raw_.size()) {
+      raw_.resize(kChunk);
+      raw_.resize(read_some(raw_.data(), raw_.size()));
+      raw_used_ = 0;
+    }
+    if (raw_.empty() && !inside_frame_) break;
     ZSTD_inBuffer in{raw_.data(), raw_.size(), raw_used_};
-    ZSTD_outBuffer out{text_.data(), text_.size(), had};
     const std::size_t status = ZSTD_decompressStream(zstd_.get(), &out, &in);
     if (ZSTD_isError(status) != 0) fail_here(text("bad zstd data: {}", ZSTD_getErrorName(status)));
     raw_used_ = in.pos;
-    text_.resize(out.pos);
     inside_frame_ = status != 0;
-    if (!has_input && inside_frame_ && out.pos == had) fail_here("the zstd data is cut off");
+    if (raw_.empty() && inside_frame_ && out.pos == 0) fail_here("the zstd data is cut off");
   }
-  return true;
+  return out.pos;
+}
+
+bool LineReader::decode_more() {
+  text_end_ -= text_used_;
+  std::memmove(text_.data(), text_.data() + text_used_, text_end_);
+  text_used_ = 0;
+  text_.resize(std::max(text_.size(), text_end_ + kChunk + kPadding));
+  char* end = text_.data() + text_end_;
+  const std::size_t count = zstd_ ? inflate(end, kChunk) : read_some(end, kChunk);
+  text_end_ += count;
+  text_[text_end_] = '\n';  // Stops the search for a line's end.
+  return count != 0;
 }
 
 std::optional<std::string_view> LineReader::next() {
-  const auto is_break = [](char c) { return c == '\n' || c == '\r'; };
-  std::string_view rest;
-  std::size_t length = 0;
-  for (bool more = true;; more = decode_more()) {
-    rest = std::string_view{text_}.substr(text_used_);
-    length =
-        static_cast<std::size_t>(std::find_if(rest.begin(), rest.end(), is_break) - rest.begin());
-    // One more character is needed, to tell CR from CRLF.
-    if (length + 1 < rest.size() || length > kLongestLine || !more) break;
-    text_.erase(0, text_used_);
-    text_used_ = 0;
+  if (after_return_ && (text_used_ < text_end_ || decode_more())) {
+    after_return_ = false;
+    if (text_[text_used_] == '\n') ++text_used_;
   }
-  if (rest.empty()) return std::nullopt;
+  if (after_return_) return std::nullopt;
+  std::size_t length = 0;
+  bool ended = false;
+  while (!ended && length <= kLongestLine) {
+    if (text_used_ + length == text_end_ && !decode_more()) break;
+    const char* line = text_.data() + text_used_;
+    length += std::strcspn(line + length, "\r\n");
+    if (line[length] == '\0') {
+      ++length;
+    } else {
+      ended = text_used_ + length < text_end_;
+    }
+  }
+  if (!ended && length <= kLongestLine && (length == 0 || growing_)) return std::nullopt;
   ++line_number_;
   if (length > kLongestLine) fail_here("the line is longer than 1 MiB");
-  line_was_ended_ = length < rest.size();
-  text_used_ += std::min(rest.size(), length + (rest.substr(length).starts_with("\r\n") ? 2 : 1));
-  return rest.substr(0, length);
+  line_was_ended_ = ended;
+  line_start_ = text_used_;
+  after_return_ = ended && text_[text_used_ + length] == '\r';
+  text_used_ += length + (ended ? 1 : 0);
+  return without_byte_order_mark({text_.data() + line_start_, length});
+}
+
+/// On any line, since files get joined.
+std::string_view LineReader::without_byte_order_mark(std::string_view line) const {
+  if (line_number_ == 1 && (line.starts_with("\xff\xfe") || line.starts_with("\xfe\xff"))) {
+    fail_here("this is UTF-16 text; save it as UTF-8");
+  }
+  while (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
+  return line;
+}
+
+void LineReader::put_back() noexcept {
+  text_used_ = line_start_;
+  after_return_ = false;
+  --line_number_;
+}
+
+std::optional<double> LineReader::share_read() const noexcept {
+  if (file_bytes_ == 0) return std::nullopt;
+  const std::uint64_t used = bytes_read_ - (raw_.size() - raw_used_);
+  return std::min(1.0, static_cast<double>(used) / static_cast<double>(file_bytes_));
+}
+
+bool LineReader::was_replaced() const {
+  struct stat ours{};
+  struct stat named{};
+  // Between a rotation's rename and the new file, the path names nothing.
+  if (fstat(fileno(file_.get()), &ours) != 0 || stat(name_.c_str(), &named) != 0) return false;
+  return ours.st_ino != named.st_ino || ours.st_dev != named.st_dev ||
+         static_cast<std::uint64_t>(ours.st_size) < bytes_read_;
 }
 
 void LineReader::fail_here(std::string_view cause) const {

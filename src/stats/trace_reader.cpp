@@ -1,7 +1,6 @@
-// Reads allocation traces.
+// Reads a trace's values, and pairs its frees with their allocations.
 #include "stats/trace_reader.hpp"
 
-#include <algorithm>
 #include <charconv>
 #include <limits>
 
@@ -10,10 +9,10 @@
 namespace millpond::detail {
 namespace {
 
-constexpr std::array<std::string_view, 5> kColumnNames{"Action", "Pointer", "Size", "Stream",
-                                                       "Thread"};
-constexpr std::size_t kAbsent = std::numeric_limits<std::size_t>::max();
-constexpr std::uint64_t kMostTitleLines = 50;
+using Kind = TraceCall::Kind;
+using Column = TraceColumn;
+
+constexpr std::uint64_t kMostDevices = 1024;
 
 bool parse_whole(std::string_view digits, int base, std::uint64_t& value) {
   const char* end = std::to_address(digits.end());
@@ -21,159 +20,152 @@ bool parse_whole(std::string_view digits, int base, std::uint64_t& value) {
   return result.ec == std::errc{} && result.ptr == end;
 }
 
+std::optional<Kind> action_named(std::string_view name) {
+  if (name == "allocate") return Kind::allocation;
+  if (name == "free") return Kind::free;
+  if (name == "allocate failure") return Kind::failure;
+  return std::nullopt;
+}
+
 }  // namespace
 
-TraceReader::TraceReader(const std::string& path) : lines_{path} { read_header(); }
+TraceReader::TraceReader(const std::string& path, std::optional<int> device)
+    : table_{LineReader{path}}, device_{device} {}
 
-void TraceReader::read_header() {
-  while (const auto line = lines_.next()) {
-    if (take_as_header(*line)) return;
-    if (lines_.line_number() == kMostTitleLines) break;
-  }
-  lines_.fail_here(text("{}; a trace starts with Thread,Time,Action,Pointer,Size,Stream",
-                        lines_.line_number() == 0 ? "it is empty" : "no header up to here"));
-}
-
-bool TraceReader::take_as_header(std::string_view line) {
-  for (const char separator : {',', ';', '\t', '|'}) {
-    separator_ = separator;
-    positions_.fill(kAbsent);
-    if (!split(line)) continue;
-    std::size_t known = 0;
-    for (std::size_t position = 0; position < fields_.size(); ++position) {
-      for (std::size_t column = 0; column < kColumnCount; ++column) {
-        if (lower_case(fields_[position]) != lower_case(kColumnNames[column])) continue;
-        if (positions_[column] != kAbsent) {
-          lines_.fail_here(text("the header has two {} columns", kColumnNames[column]));
-        }
-        positions_[column] = position;
-        ++known;
-      }
-    }
-    if (known < 2) continue;
-    for (const Column column : {kAction, kPointer, kSize, kStream}) {
-      if (positions_[column] == kAbsent) {
-        lines_.fail_here(text("the header has no {} column", kColumnNames[column]));
-      }
-      needed_fields_ = std::max(needed_fields_, positions_[column] + 1);
-    }
-    header_fields_ = fields_.size();
-    return true;
-  }
-  return false;
-}
-
-/// False if a quote is left open.
-bool TraceReader::split(std::string_view line) {
-  fields_.clear();
-  bool quoted = false;
-  for (std::size_t start = 0, at = 0; at <= line.size(); ++at) {
-    if (at < line.size() && line[at] == '"') quoted = !quoted;
-    if (at < line.size() && (quoted || line[at] != separator_)) continue;
-    std::string_view value = trimmed(line.substr(start, at - start));
-    if (value.size() >= 2 && value.front() == '"' && value.back() == '"') {
-      value = trimmed(value.substr(1, value.size() - 2));
-    }
-    fields_.push_back(value);
-    start = at + 1;
-  }
-  return !quoted;
-}
+TraceReader::TraceReader(LineReader lines) : table_{std::move(lines)} {}
 
 std::optional<TraceEvent> TraceReader::next() {
-  while (const auto line = lines_.next()) {
-    const bool closed = split(*line);
-    while (!fields_.empty() && fields_.back().empty()) fields_.pop_back();
-    if (fields_.empty()) continue;
-
-    const bool whole = closed && fields_.size() >= needed_fields_;
-    if (!lines_.line_was_ended() && (!whole || field(kStream) == "0x")) {
-      omissions_.cut_off = true;
-    } else if (!closed) {
-      lines_.fail_here("a quote is not closed");
-    } else if (!whole || fields_.size() > header_fields_) {
-      lines_.fail_here(
-          text("it has {} fields, but the header has {}", fields_.size(), header_fields_));
-    } else if (const auto event = read_row()) {
-      return event;
+  while (auto call = read_row()) {
+    if (!device_) device_ = call->device;
+    if (call->device != device_) {
+      ++omissions_.other_device_rows;
+      continue;
     }
+    pair(*call);
+    if (call->kind == Kind::allocation || call->kind == Kind::free) return call->event;
   }
   return std::nullopt;
 }
 
-std::optional<TraceEvent> TraceReader::read_row() {
-  const std::string action = lower_case(field(kAction));
-  if (action == "allocate") return read_allocation(read_handle(kPointer));
-  if (action == "allocate failure") {
-    ++omissions_.recorded_failures;
-    return std::nullopt;
-  }
-  if (action != "free") {
-    lines_.fail_here(text("the action is {}, but must be allocate, free or allocate failure",
-                          quote(field(kAction))));
-  }
-  const Address pointer = read_handle(kPointer);
-  static_cast<void>(read_size());  // Checked, but it is the allocation's that counts.
-  const std::uint16_t stream = read_stream();
-  const auto block = live_.extract(pointer);
-  if (!block) {
-    if (pointer != 0) ++omissions_.unmatched_frees;
-    return std::nullopt;
-  }
-  spare_slots_.push_back(block.mapped().slot);
-  return TraceEvent{block.mapped().size, block.mapped().slot, stream, true};
+std::optional<TraceCall> TraceReader::next_call() {
+  auto call = read_row();
+  if (call) pair(*call);
+  return call;
 }
 
-TraceEvent TraceReader::read_allocation(Address pointer) {
-  if (spare_slots_.empty()) spare_slots_.push_back(slot_count_++);
-  const TraceEvent event{read_size(), spare_slots_.back(), read_stream(), false};
-  if (pointer == 0) {
-    if (event.size != 0) lines_.fail_here("an allocation that is not empty has a null pointer");
-    return event;  // It is never freed, and needs no slot of its own.
+std::optional<TraceCall> TraceReader::read_row() {
+  while (table_.next_row()) {
+    if (const auto call = read_fields()) return call;
   }
-  if (!live_.emplace(pointer, event).second) {
-    lines_.fail_here(text("{:#x} is allocated again without having been freed", pointer));
+  omissions_.cut_off = table_.cut_off();
+  return std::nullopt;
+}
+
+std::optional<TraceCall> TraceReader::read_fields() {
+  TraceCall call{read_action()};
+  if (call.kind != Kind::failure) call.pointer = read_handle(Column::pointer);
+  call.event.size = read_number(Column::size);
+  call.event.is_free = call.kind == Kind::free;
+  stream_handle_ = read_handle(Column::stream);
+  call.device = read_device();
+  if (call.kind == Kind::allocation) call.event.alignment_log2 = read_alignment();
+  if (call.kind == Kind::free && call.pointer == 0) return std::nullopt;
+  return call;
+}
+
+void TraceReader::pair(TraceCall& call) {
+  if (call.kind == Kind::failure) {
+    ++omissions_.recorded_failures;
+    return;
+  }
+  call.event.stream = number_stream();
+  if (call.kind == Kind::free) {
+    const auto block = live_.extract(call.pointer);
+    if (!block) {
+      ++omissions_.unmatched_frees;
+      call.kind = Kind::unmatched_free;
+      return;
+    }
+    call.event.size = block.mapped().size;
+    call.event.slot = block.mapped().slot;
+    call.device = block.mapped().device;
+    spare_slots_.push_back(call.event.slot);
+    return;
+  }
+  if (spare_slots_.empty()) spare_slots_.push_back(slot_count_++);
+  call.event.slot = spare_slots_.back();
+  if (call.pointer == 0) {
+    if (call.event.size == 0) return;  // It is never freed, and needs no slot of its own.
+    table_.lines().fail_here("an allocation that is not empty has a null pointer");
+  }
+  const LiveBlock block{call.event.size, call.event.slot, call.device};
+  if (!live_.emplace(call.pointer, block).second) {
+    table_.lines().fail_here(
+        text("{:#x} is allocated again without having been freed", call.pointer));
   }
   spare_slots_.pop_back();
-  return event;
 }
 
-std::string_view TraceReader::field(Column column) const {
-  return positions_[column] < fields_.size() ? fields_[positions_[column]] : std::string_view{};
+Kind TraceReader::read_action() const {
+  const std::string_view action = table_.field(Column::action);
+  if (const auto kind = action_named(action)) return *kind;
+  if (const auto kind = action_named(lower_case(action))) return *kind;
+  table_.lines().fail_here(
+      text("the action is {}, but must be allocate, free or allocate failure", quote(action)));
 }
 
 std::uint64_t TraceReader::read_handle(Column column) const {
-  std::string_view digits = field(column);
+  std::string_view digits = table_.field(column);
   if (digits == "(nil)" || digits == "(NIL)") return 0;
   if (digits.starts_with("0x") || digits.starts_with("0X")) digits.remove_prefix(2);
   std::uint64_t value = 0;
   if (!parse_whole(digits, 16, value)) {
-    lines_.fail_here(
-        text("{} {} is not a hexadecimal number", kColumnNames[column], quote(field(column))));
+    table_.lines().fail_here(
+        text("{} {} is not a hexadecimal number", name_of(column), quote(table_.field(column))));
   }
   return value;
 }
 
-Bytes TraceReader::read_size() const {
-  std::string_view digits = field(kSize);
+std::uint64_t TraceReader::read_number(Column column) const {
+  const std::string_view digits = table_.field(column);
+  std::uint64_t value = 0;
+  if (parse_whole(digits, 10, value)) return value;
   // "4096.0" is exact. "4.000" may be four thousand.
-  if (digits.ends_with(".0") || digits.ends_with(".00"))
-    digits = digits.substr(0, digits.rfind('.'));
-  Bytes size = 0;
-  if (parse_whole(digits, 10, size)) return size;
+  for (const std::string_view zeros : {".0", ".00", ",0", ",00"}) {
+    if (!digits.ends_with(zeros)) continue;
+    if (parse_whole(digits.substr(0, digits.size() - zeros.size()), 10, value)) return value;
+  }
   const bool rounded = lower_case(digits).find("e+") != std::string::npos;
-  lines_.fail_here(text("Size {} {}", quote(field(kSize)),
-                        rounded ? "was rounded by a spreadsheet; use the original file"
-                                : "is not a whole number of bytes below 2^64, in plain digits"));
+  table_.lines().fail_here(text("{} {} {}", name_of(column), quote(digits),
+                                rounded ? "was rounded by a spreadsheet; use the original file"
+                                        : "is not a whole number below 2^64, in plain digits"));
 }
 
-std::uint16_t TraceReader::read_stream() {
+int TraceReader::read_device() const {
+  if (table_.field(Column::device).empty()) return 0;
+  const std::uint64_t device = read_number(Column::device);
+  if (device >= kMostDevices) {
+    table_.lines().fail_here(text("Device {} is not below {}", device, kMostDevices));
+  }
+  return static_cast<int>(device);
+}
+
+std::uint8_t TraceReader::read_alignment() const {
+  const Bytes bytes = table_.field(Column::alignment).empty() ? 0 : read_number(Column::alignment);
+  if (bytes == 0) return TraceEvent{}.alignment_log2;
+  if (!std::has_single_bit(bytes) || bytes > 256 * kMiB) {
+    table_.lines().fail_here(text("Alignment {} is not a power of two up to 256 MiB", bytes));
+  }
+  return static_cast<std::uint8_t>(floor_log2(bytes));
+}
+
+std::uint16_t TraceReader::number_stream() {
   // Handle 1 is another name for stream 0, and handle 2 is each thread's own stream.
-  const std::uint64_t handle = read_handle(kStream);
-  const std::pair key{handle == 1 ? 0 : handle, std::string{handle == 2 ? field(kThread) : ""}};
+  const std::pair key{stream_handle_ == 1 ? 0 : stream_handle_,
+                      std::string{stream_handle_ == 2 ? table_.field(Column::thread) : ""}};
   const auto stream = streams_.try_emplace(key, static_cast<std::uint16_t>(streams_.size())).first;
   if (streams_.size() > std::numeric_limits<std::uint16_t>::max()) {
-    lines_.fail_here("the trace has more than 65,535 streams");
+    table_.lines().fail_here("the trace has more than 65,535 streams");
   }
   return stream->second;
 }

@@ -1,7 +1,6 @@
-// Reads allocation traces in RMM's CSV log format.
+// Reads allocation traces in RMM's CSV log format, with millpond's further columns.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -10,7 +9,7 @@
 #include <vector>
 
 #include "base/bits.hpp"
-#include "stats/line_reader.hpp"
+#include "stats/trace_table.hpp"
 
 namespace millpond::detail {
 
@@ -19,49 +18,68 @@ struct TraceEvent {
   std::uint32_t slot = 0;    ///< Names the block from its allocation to its free; then reused.
   std::uint16_t stream = 0;  ///< Numbered from 0 in order of appearance.
   bool is_free = false;
+  std::uint8_t alignment_log2 = 8;
+};
+
+/// A row, with what a report needs beyond what a replay does.
+struct TraceCall {
+  enum class Kind : std::uint8_t { allocation, free, failure, unmatched_free };
+
+  Kind kind = Kind::allocation;
+  TraceEvent event;     ///< A free's size is its allocation's.
+  Address pointer = 0;  ///< 0 for an empty allocation, which is never freed.
+  int device = 0;
 };
 
 /// What a trace had that cannot be replayed.
 struct TraceOmissions {
   std::uint64_t unmatched_frees = 0;    ///< Of blocks from before the log began.
   std::uint64_t recorded_failures = 0;  ///< Allocations that failed when it was recorded.
-  bool cut_off = false;                 ///< Its last line is incomplete.
+  std::uint64_t other_device_rows = 0;
+  bool cut_off = false;  ///< Its last line is incomplete.
 };
 
-/// Its memory follows the live blocks, not the file.
+/// Its memory follows the live blocks, not the file. Bad input throws invalid_value, naming the
+/// line and the cause.
 class TraceReader {
  public:
-  explicit TraceReader(const std::string& path);
+  /// next() gives the events of one device: `device`, or else that of the first row.
+  explicit TraceReader(const std::string& path, std::optional<int> device = std::nullopt);
+  explicit TraceReader(LineReader lines);
 
-  /// Throws invalid_value, naming the line and the cause.
   std::optional<TraceEvent> next();
+  /// Every row, of every device. Use either this or next().
+  std::optional<TraceCall> next_call();
 
-  [[nodiscard]] std::uint64_t line_number() const noexcept { return lines_.line_number(); }
+  /// The current row, for its time and its tag.
+  [[nodiscard]] const TraceTable& table() const noexcept { return table_; }
+  [[nodiscard]] std::uint64_t line_number() const noexcept { return table_.lines().line_number(); }
   [[nodiscard]] const TraceOmissions& omissions() const noexcept { return omissions_; }
+  [[nodiscard]] int device() const noexcept { return device_.value_or(0); }
 
  private:
-  enum Column : std::uint8_t { kAction, kPointer, kSize, kStream, kThread, kColumnCount };
+  struct LiveBlock {
+    Bytes size;
+    std::uint32_t slot;
+    int device;
+  };
 
-  void read_header();
-  bool take_as_header(std::string_view line);
-  bool split(std::string_view line);
-  std::optional<TraceEvent> read_row();
-  TraceEvent read_allocation(Address pointer);
-  [[nodiscard]] std::string_view field(Column column) const;
-  [[nodiscard]] std::uint64_t read_handle(Column column) const;
-  [[nodiscard]] Bytes read_size() const;
-  std::uint16_t read_stream();
+  std::optional<TraceCall> read_row();
+  std::optional<TraceCall> read_fields();
+  void pair(TraceCall& call);
+  [[nodiscard]] TraceCall::Kind read_action() const;
+  [[nodiscard]] std::uint64_t read_handle(TraceColumn column) const;
+  [[nodiscard]] std::uint64_t read_number(TraceColumn column) const;
+  [[nodiscard]] int read_device() const;
+  [[nodiscard]] std::uint8_t read_alignment() const;
+  std::uint16_t number_stream();
 
-  LineReader lines_;
-  char separator_ = ',';
-  std::array<std::size_t, kColumnCount> positions_{};
-  std::size_t header_fields_ = 0;
-  std::size_t needed_fields_ = 0;
-  std::vector<std::string_view> fields_;
-
-  std::unordered_map<Address, TraceEvent> live_;
+  TraceTable table_;
+  std::optional<int> device_;
+  std::unordered_map<Address, LiveBlock> live_;
   std::vector<std::uint32_t> spare_slots_;
   std::uint32_t slot_count_ = 0;
+  std::uint64_t stream_handle_ = 0;  // Of the current row.
   std::map<std::pair<std::uint64_t, std::string>, std::uint16_t> streams_;
   TraceOmissions omissions_;
 };

@@ -1,0 +1,22 @@
+// Finds the smallest limit under which a trace completes.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cli/replay.hpp"
+
+namespace millpond::cli {
+
+struct Fit {
+  /// A multiple of 2 MiB: the trace completes under it, and not under the one below. Nothing if
+  /// the device is too small.
+  std::optional<detail::Bytes> limit;
+  ReplayResult result;  ///< Under that limit, or else under none.
+};
+
+/// Each attempt has a fresh pool with `options`, whose own limit is set aside.
+Fit fit(detail::TraceReader& trace, const Context& context, const std::string& options, bool verify,
+        Progress& progress);
+
+}  // namespace millpond::cli

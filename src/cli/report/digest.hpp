@@ -1,0 +1,74 @@
+// What a report keeps of one pool in a log, or of one device in a trace.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/report/history.hpp"
+#include "stats/log_record.hpp"
+
+namespace millpond::cli {
+
+inline constexpr std::size_t kChartTags = 16;  ///< In one moment of a history.
+inline constexpr std::size_t kListedTags = 64;
+
+struct Failure {
+  double t = 0;
+  Bytes live = 0;
+  Bytes held = 0;
+  detail::LogFailure detail;
+};
+
+struct Snapshot {
+  double t = 0;
+  detail::LogSnapshot promised;
+  std::vector<detail::LogSpan> ranges;
+  std::vector<detail::LogBlock> blocks;
+
+  [[nodiscard]] bool is_whole() const {
+    return ranges.size() >= promised.ranges && blocks.size() >= promised.blocks;
+  }
+};
+
+struct Digest {
+  bool is_log = false;  ///< A trace knows nothing of held memory, hits or pages.
+  std::vector<std::string> files;
+  detail::LogHeader header;  ///< Of a trace, only the device is known.
+  std::uint64_t pool = 0;
+
+  bool has_clock = true;  ///< Otherwise every time is a line number.
+  double begin = 0;
+  double end = 0;
+  bool finished = false;  ///< The log has its summary.
+  bool cut_off = false;
+  std::uint64_t missing_parts = 0;
+  std::uint64_t unmatched_frees = 0;
+  std::uint64_t unread_times = 0;
+
+  bool has_reading = false;
+  detail::LogStats stats;  ///< The last reading, with its peaks taken over the whole log.
+  Bytes peak_stranded = 0;
+  double peak_t = 0;
+  /// Who held what at the highest moment that has tags: the peak, unless a log stops short.
+  detail::LogPeak holders;
+  std::vector<TagShare> left;  ///< Live at the end.
+  detail::SizeCounts sizes{};
+
+  std::vector<Failure> failures;  ///< The first few, and the last.
+  History readings;
+  History levels;  ///< Live and held alone, which a log's events give between its readings.
+  std::optional<Snapshot> snapshot;
+
+  void add_failure(Failure failure) {
+    constexpr std::size_t kKept = 10;
+    if (failures.size() == kKept) failures.pop_back();
+    failures.push_back(std::move(failure));
+  }
+};
+
+/// Drops empty shares, puts the largest first, and sums what comes after `most` into one.
+std::vector<TagShare> largest(std::vector<TagShare> shares, std::size_t most);
+
+}  // namespace millpond::cli

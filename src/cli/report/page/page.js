@@ -1,0 +1,127 @@
+// Puts the page together: the pools side by side, and the chosen one in full.
+
+const pools = JSON.parse(document.getElementById("data").textContent);
+
+/// The eight largest tags get colours, which are the same for every pool.
+const tagColours = (() => {
+  const peaks = new Map();
+  const note = (name, bytes) => name && peaks.set(name, Math.max(peaks.get(name) ?? 0, bytes));
+  for (const {charts, holders} of pools) {
+    for (const row of charts.readings) for (const [tag, bytes] of row[4]) note(charts.tags[tag], bytes);
+    for (const share of holders.tags) note(share.name, share.bytes);
+  }
+  const ranked = [...peaks].sort((a, b) => b[1] - a[1]).slice(0, 8);
+  return new Map([...ranked.map(([name], i) => [name, `tag${i}`]), ["", "untagged"]]);
+})();
+
+const orDash = (value, word) => value === null ? "\u2013" : word(value);
+const leftBytes = pool => pool.live_at_end && sum(pool.live_at_end.map(share => share.bytes));
+const leftTitle = pool => pool.finished ? "Never freed" : "Live at the end";
+const bar = (share, colour) => html("td", {class: "bar"},
+  html("div", {style: `width: ${Math.min(100, 100 * share || 0)}%; background: var(--${colour})`}));
+
+function heading(pool) {
+  const facts = pool.kind === "trace" ? [`a trace of device ${pool.device}`] : [
+    `${visible(pool.program)}, pid ${pool.pid}`,
+    `device ${pool.device}: ${visible(pool.device_name)}, ${size(pool.device_bytes)}`,
+    pool.limit_bytes === null ? "no limit" : `limit ${size(pool.limit_bytes)}`,
+    `started ${visible(pool.started)}`];
+  if (pool.time_unit === "second") facts.push(duration(pool.last_t - pool.first_t));
+  return html("header", {}, html("h1", {}, pool.name),
+    html("p", {class: "faint"}, facts.join(" \u00b7 ")));
+}
+
+function tiles(pool) {
+  const tile = (name, value, remark, kind = "") => html("div", {class: "tile"},
+    html("small", {}, name), html("b", {class: kind}, value), html("small", {}, remark));
+  const over = pool.peak_live_bytes && percent(pool.peak_held_bytes / pool.peak_live_bytes - 1);
+  const calls = pool.allocations !== null && counted(pool.allocations, "allocation");
+  return html("div", {class: "tiles"},
+    tile("Peak live", size(pool.peak_live_bytes), `at ${when(pool, pool.peak_t)}`),
+    pool.kind === "log" && [
+      tile("Peak held", size(pool.peak_held_bytes), over ? `${over} over peak live` : ""),
+      tile("Peak wasted", orDash(pool.peak_wasted_bytes, size),
+           orDash(pool.peak_stranded_bytes, bytes => `stranded: ${size(bytes)}`)),
+      tile("Hit rate", orDash(pool.hit_rate, percent), calls)],
+    pool.kind === "trace" && tile("Allocations", number(pool.allocations), ""),
+    tile("Failures", number(pool.failed_allocations),
+         pool.failures.length > 0 && `the first at ${when(pool, pool.failures[0].t)}`,
+         pool.failed_allocations ? "bad" : ""),
+    tile(leftTitle(pool), orDash(leftBytes(pool), size),
+         pool.live_at_end && counted(sum(pool.live_at_end.map(share => share.blocks)), "block")));
+}
+
+const list = (title, items, kind = "") => items.length > 0 &&
+  html("section", {class: kind}, html("h2", {}, title), html("ul", {}, items.map(item => html("li", {}, item))));
+
+function failures(pool) {
+  const some = pool.failed_allocations > pool.failures.length &&
+    html("small", {}, `${pool.failures.length} of ${number(pool.failed_allocations)}`);
+  return list(["Failures", some], pool.failures.map(failure =>
+    [html("b", {}, `At ${when(pool, failure.t)}: `), failure.description]), "alarm");
+}
+
+function shares(title, remark, entries, whole) {
+  return entries?.length > 0 && html("section", {class: "scrolls"},
+    html("h2", {}, title, html("small", {}, remark)),
+    html("table", {}, entries.map(share => {
+      const name = share.others ? null : share.name;
+      return html("tr", {}, html("td", {class: "name"}, tagLabel(name)),
+        bar(share.bytes / entries[0].bytes, tagColours.get(name) ?? "others"),
+        html("td", {}, size(share.bytes)),
+        html("td", {class: "faint"},
+             "blocks" in share ? counted(share.blocks, "block") : percent(share.bytes / whole)));
+    })));
+}
+
+function details(pool) {
+  const {holders} = pool;
+  const columns = (...parts) => parts.some(Boolean) && html("div", {class: "columns"}, parts);
+  return [
+    heading(pool), tiles(pool),
+    columns(failures(pool), list("Advice", pool.advice)),
+    byCategory(pool), byTag(pool, tagColours),
+    columns(
+      shares(holders.live_bytes === pool.peak_live_bytes ? "Who held the peak" : "Who held the most on record",
+             size(holders.live_bytes), holders.tags, holders.live_bytes),
+      shares(leftTitle(pool), size(leftBytes(pool) ?? 0), pool.live_at_end)),
+    mapSection(pool, tagColours), sizesSection(pool), list("Notes", pool.notes),
+    html("p", {class: "faint"}, `millpond report on ${visible(pool.files.join(", "), 600)}`,
+         pool.options && ` \u00b7 ${visible(pool.options, 600)}`)];
+}
+
+function sideBySide(chosen) {
+  const highest = most(pools.map(pool => pool.peak_live_bytes));
+  const titles = ["", "", "peak live", "at", "peak held", "hit rate", "failures", "live at the end"];
+  return html("section", {class: "scrolls"}, html("table", {},
+    html("tr", {}, titles.map(title => html("th", {}, title))),
+    pools.map((pool, i) => {
+      const row = html("tr", {class: "pool", "aria-current": pool === chosen},
+        html("td", {class: "name"}, html("a", {href: `#${i}`}, pool.name)),
+        bar(pool.peak_live_bytes / highest, "live"),
+        [size(pool.peak_live_bytes), when(pool, pool.peak_t), orDash(pool.peak_held_bytes, size),
+         orDash(pool.hit_rate, percent)].map(text => html("td", {}, text)),
+        html("td", {class: pool.failed_allocations ? "bad" : ""}, number(pool.failed_allocations)),
+        html("td", {}, orDash(leftBytes(pool), size)));
+      row.addEventListener("click", () => { location.hash = i; });
+      return row;
+    })));
+}
+
+function show() {
+  // It opens on a pool that failed, or else on the fullest.
+  const worst = pools.find(pool => pool.failed_allocations) ??
+    pools.reduce((a, b) => b.peak_live_bytes > a.peak_live_bytes ? b : a);
+  const pool = pools[parseInt(location.hash.slice(1), 10)] ?? worst;
+  drawings.clear();
+  const main = document.querySelector("main");
+  main.replaceChildren();
+  fill(main, {}, [pools.length > 1 && sideBySide(pool), html("article", {}, details(pool))]);
+  document.querySelector("[aria-current=true]")?.scrollIntoView({block: "nearest"});
+  document.title = `${pool.name} \u00b7 millpond report`;
+  redraw();
+}
+
+addEventListener("hashchange", show);
+addEventListener("resize", redraw);
+show();

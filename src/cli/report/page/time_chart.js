@@ -1,0 +1,126 @@
+// Memory over time: stacked layers, with the peak, the ceiling and the failures marked.
+
+function multiples(step, from, to) {
+  const first = Math.ceil(from / step);
+  return Array.from({length: Math.floor(to / step) - first + 1}, (_, i) => (first + i) * step);
+}
+
+function timeTicks(pool, from, to, count) {
+  const least = Math.max((to - from) / count, pool.time_unit === "line" ? 1 : 0);
+  const decade = 10 ** Math.floor(Math.log10(least));
+  const clock = [15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
+  const steps = pool.time_unit === "second" && least > 10 && least < 86400
+    ? clock : [1, 2, 5, 10, 20].map(factor => factor * decade);
+  return multiples(steps.find(step => step >= least), from, to);
+}
+
+/// A value lasts until the next one, since a log is silent while nothing changes.
+function steps(points, end) {
+  return points.flatMap(([x, y], i) => [[x, y], [i + 1 < points.length ? points[i + 1][0] : end, y]]);
+}
+const outline = points => points.map(point => point.map(v => v.toFixed(1)).join(",")).join(" ");
+
+/// `layers` have a colour, a label and value(row); `lines` have rows and value(row).
+function timeChart(pool, layers, lines, name, width) {
+  const height = 250, left = 62, right = width - 12, top = 22, bottom = height - 22;
+  const rows = pool.charts.readings;
+  const from = pool.first_t, to = Math.max(pool.last_t, from + (pool.time_unit === "line" ? 1 : 1e-3));
+  const highest = Math.max(pool.peak_held_bytes ?? 0, pool.peak_live_bytes, 4);
+  // A ceiling far above the job would flatten the chart.
+  const ceiling = Math.min(pool.limit_bytes ?? Infinity, pool.device_bytes || Infinity);
+  const showsCeiling = ceiling <= 1.6 * highest;
+  const scale = 1.04 * Math.max(highest, showsCeiling ? ceiling : 0);
+  const x = t => left + (right - left) * Math.max(0, t - from) / (to - from);
+  const y = bytes => bottom - (bottom - top) * bytes / scale;
+
+  const chart = svg("svg", {width, height, role: "img", "aria-label": name});
+  const add = (...parts) => fill(chart, {}, parts);
+  for (const bytes of multiples(2 ** Math.ceil(Math.log2(Math.max(scale / 6, 1))), 0, scale)) {
+    add(svg("line", {class: "grid", x1: left, x2: right, y1: y(bytes), y2: y(bytes)}),
+        svg("text", {x: left - 6, y: y(bytes) + 4, "text-anchor": "end"}, roundSize(bytes)));
+  }
+  for (const t of timeTicks(pool, from, to, (right - left) / 100)) {
+    add(svg("line", {class: "grid", x1: x(t), x2: x(t), y1: bottom, y2: bottom + 5}),
+        svg("text", {x: x(t), y: height - 4, "text-anchor": x(t) > right - 30 ? "end" : "middle"},
+            when(pool, t, 6)));
+  }
+
+  // Each layer reaches down to the axis and the highest is painted first, which leaves no seams.
+  const heights = rows.map(() => 0);
+  const areas = layers.map(layer => {
+    const edge = steps(rows.map((row, i) => [x(row[0]), y(heights[i] += layer.value(row))]), right);
+    const points = outline([[edge[0]?.[0] ?? left, bottom], ...edge, [right, bottom]]);
+    return svg("polygon", {class: "layer", points, fill: `var(--${layer.colour})`});
+  });
+  add(areas.reverse(), lines.map(line => svg("polyline", {
+    class: "trace", style: `stroke: var(--${line.colour})`,
+    points: outline(steps(line.rows.map(row => [x(row[0]), y(line.value(row))]), right))})));
+
+  const peakX = x(pool.peak_t), peakY = y(pool.peak_live_bytes), onRight = peakX > width / 2;
+  const calloutY = (showsCeiling && peakY - y(ceiling) < 22 ? Math.min(peakY, y(ceiling)) : peakY) - 7;
+  if (showsCeiling) {
+    add(svg("line", {class: "ceiling", x1: left, x2: right, y1: y(ceiling), y2: y(ceiling)}),
+        svg("text", {x: onRight ? left + 4 : right, y: y(ceiling) - 5,
+                     "text-anchor": onRight ? "start" : "end"},
+            `${ceiling === pool.limit_bytes ? "limit" : "device"} ${roundSize(ceiling)}`));
+  }
+  for (const [t] of pool.charts.failures) {
+    add(svg("g", {class: "failure"}, svg("line", {x1: x(t), x2: x(t), y1: 8, y2: bottom}),
+            svg("path", {d: `M${x(t) - 5},1h10l-5,9z`})));
+  }
+  add(svg("circle", {class: "peak", cx: peakX, cy: peakY, r: 4}),
+      svg("text", {class: "callout", x: peakX + (onRight ? -9 : 9), y: calloutY,
+                   "text-anchor": onRight ? "end" : "start"},
+          `peak live ${size(pool.peak_live_bytes)}`));
+
+  const cursor = svg("line", {class: "cursor", y1: top, y2: bottom, visibility: "hidden"});
+  add(cursor).addEventListener("pointerleave", () => cursor.setAttribute("visibility", "hidden"));
+  return rows.length === 0 ? chart : withTip(chart, event => {
+    const at = event.clientX - chart.getBoundingClientRect().left;
+    const row = rows.findLast(candidate => x(candidate[0]) <= at) ?? rows[0];
+    fill(cursor, {x1: x(row[0]), x2: x(row[0]), visibility: "visible"}, []);
+    const failures = sum(pool.charts.failures.filter(([t]) => Math.abs(x(t) - at) < 6).map(m => m[1]));
+    return [when(pool, row[0], 5) + (failures ? `, ${counted(failures, "failure")}` : ""),
+            layers.filter(layer => layer.value(row) > 0).reverse()
+              .map(layer => [[swatch(layer.colour), layer.label()], size(layer.value(row))])];
+  });
+}
+
+function timeSection(pool, title, layers, lines) {
+  const marks = pool.charts.failures.length ? [{colour: "bad", label: () => "failure"}] : [];
+  return html("section", {}, html("h2", {}, title),
+    drawing(width => timeChart(pool, layers, lines, title, width)),
+    legend([...layers, ...lines.map(line => ({...line, kind: "stroke"})), ...marks]));
+}
+
+function byCategory(pool) {
+  const layers = [{colour: "live", label: () => "live", value: row => row[1]}];
+  if (pool.kind === "trace") return timeSection(pool, "Live memory", layers, []);
+  ["wasted", "pending", "pinned", "cached"].forEach((name, i) =>
+    layers.push({colour: name, label: () => name, value: row => row[3][i]}));
+  const rows = pool.charts.levels;
+  const lines = [{colour: "ink", label: () => "held", rows, value: row => row[2]}];
+  // A short job has more events than samples, and only they show its shape.
+  if (pool.charts.readings.length < 30) {
+    lines.push({colour: "tag4", label: () => "live, between samples", rows, value: row => row[1]});
+  }
+  return timeSection(pool, "Memory by category", layers, lines);
+}
+
+function byTag(pool, colours) {
+  const {tags, readings} = pool.charts;
+  if (!tags.some(name => name !== "")) return null;
+  const layers = tags.map((name, tag) => ({
+    name, colour: colours.get(name), label: () => tagLabel(name),
+    value: row => row[4].find(share => share[0] === tag)?.[1] ?? 0,
+  })).filter(layer => layer.colour && readings.some(layer.value));
+  // The steadiest go at the bottom, where they do not make the others jump about.
+  for (const layer of layers) {
+    const values = readings.map(layer.value);
+    layer.unrest = sum(values.slice(1).map((value, i) => Math.abs(value - values[i]))) / most(values);
+  }
+  layers.sort((a, b) => a.unrest - b.unrest);
+  const rest = row => Math.max(0, row[1] - sum(layers.map(layer => layer.value(row))));
+  const others = readings.some(rest) ? [{colour: "others", label: () => tagLabel(null), value: rest}] : [];
+  return timeSection(pool, "Live memory by tag", [...layers, ...others], []);
+}

@@ -1,0 +1,165 @@
+// A report for a terminal.
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "cli/report/advice.hpp"
+#include "cli/report/output.hpp"
+#include "cli/report/words.hpp"
+
+namespace millpond::cli {
+namespace {
+
+using detail::format_size;
+using detail::text;
+
+constexpr std::size_t kShownTags = 8;
+constexpr std::size_t kColumns = 100;
+
+std::string hit_rate(const Digest& digest) {
+  const detail::LogStats& stats = digest.stats;
+  if (!digest.is_log || stats.allocations == 0) return "-";
+  return percent(detail::excess(stats.allocations, stats.misses), stats.allocations);
+}
+
+Bytes total(const std::vector<TagShare>& shares) {
+  Bytes sum = 0;
+  for (const TagShare& share : shares) sum += share.bytes;
+  return sum;
+}
+
+std::string side_by_side(const Digests& digests) {
+  std::vector<std::string> labels;
+  std::size_t width = 0;
+  for (const Digest* digest : digests) {
+    width = std::max(width, labels.emplace_back(label_of(*digest, digests)).size());
+  }
+  const auto row = [&](const auto&... cells) {
+    return text("{1:<{0}}  {2:>11}  {3:>12}  {4:>11}  {5:>8}  {6:>8}  {7:>11}\n", width, cells...);
+  };
+  std::string out = row("", "peak live", "at", "peak held", "hit rate", "failures", "live at end");
+  for (std::size_t index = 0; index < digests.size(); ++index) {
+    const Digest& digest = *digests[index];
+    const detail::LogStats& stats = digest.stats;
+    out +=
+        row(labels[index], format_size(stats.peak_live_bytes), when(digest, digest.peak_t),
+            digest.is_log ? format_size(stats.peak_held_bytes) : "-", hit_rate(digest),
+            stats.failed_allocations, digest.has_reading ? format_size(total(digest.left)) : "-");
+  }
+  return out;
+}
+
+std::string heading(const Digest& digest, const Digests& all) {
+  const detail::LogHeader& header = digest.header;
+  const std::string label = label_of(digest, all);
+  const std::string length = digest.has_clock ? ", " + duration(digest.end - digest.begin) : "";
+  if (!digest.is_log) return text("== {}: a trace of device {}{}\n", label, header.device, length);
+  return text("== {}: {}, pid {}, started {}{}\n   device {}: {}, {}; {}\n", label,
+              printable(header.program), header.pid, printable(header.started), length,
+              header.device, printable(header.device_name), format_size(header.device_bytes),
+              header.limit_bytes ? "limit " + format_size(*header.limit_bytes) : "no limit");
+}
+
+std::string figures(const Digest& digest) {
+  const detail::LogStats& stats = digest.stats;
+  std::string out = text("\npeak live    {} at {}\n", format_size(stats.peak_live_bytes),
+                         when(digest, digest.peak_t));
+  if (!digest.is_log) {
+    return out +
+           text("allocations  {} served, {} failed\n", stats.allocations, stats.failed_allocations);
+  }
+  out += text(
+      "peak held    {}, {} over peak live\n", format_size(stats.peak_held_bytes),
+      percent(detail::excess(stats.peak_held_bytes, stats.peak_live_bytes), stats.peak_live_bytes));
+  if (!digest.has_reading) return out;
+  out += text("allocations  {} served, {} failed; hit rate {}\n", stats.allocations,
+              stats.failed_allocations, hit_rate(digest));
+  out += text("pages        {} created, {} moved, {} released, in {}\n", stats.pages_created,
+              stats.pages_moved, stats.pages_released,
+              duration(static_cast<double>(stats.driver_nanoseconds) / 1e9));
+  if (stats.waits != 0) {
+    out += text("waits        {} for other streams, in {}\n", stats.waits,
+                duration(static_cast<double>(stats.wait_nanoseconds) / 1e9));
+  }
+  out += text("\n{:<11}{:>12}{:>12}\n", "", "at most", "at the end");
+  const auto row = [&](const char* name, Bytes most, Bytes last) {
+    out += text("{:<11}{:>12}{:>12}\n", name, format_size(most), format_size(last));
+  };
+  row("wasted", stats.peak_wasted_bytes, stats.wasted_bytes);
+  row("pending", stats.peak_pending_bytes, stats.pending_bytes);
+  row("pinned", stats.peak_pinned_bytes, stats.pinned_bytes);
+  row("cached", stats.peak_cached_bytes, stats.cached_bytes);
+  row("  stranded", digest.peak_stranded, stats.stranded_bytes);
+  return out;
+}
+
+std::string holders(const Digest& digest) {
+  const detail::LogPeak& peak = digest.holders;
+  if (peak.tags.empty()) return {};
+  std::string out = peak.live_bytes == digest.stats.peak_live_bytes
+                        ? "\nWho held the peak\n"
+                        : text("\nWho held {} at {}, the most that the log breaks down\n",
+                               format_size(peak.live_bytes), when(digest, peak.t));
+  for (const TagShare& share : largest(peak.tags, kShownTags)) {
+    out += text("{:>13}{:>8}  {}\n", format_size(share.bytes),
+                percent(share.bytes, peak.live_bytes), tag_label(share));
+  }
+  return out;
+}
+
+std::string failures(const Digest& digest) {
+  if (digest.failures.empty()) return {};
+  std::string out = "\nFailures";
+  if (digest.stats.failed_allocations > digest.failures.size()) {
+    out += text(" ({} of {})", digest.failures.size(), digest.stats.failed_allocations);
+  }
+  for (const Failure& failure : digest.failures) {
+    out += text("\n  at {}: {}", when(digest, failure.t), describe_failure(digest, failure));
+  }
+  return out + '\n';
+}
+
+std::string left_over(const Digest& digest) {
+  if (digest.left.empty()) return digest.finished ? "\nEverything was freed.\n" : "";
+  std::string out = text("\n{}: {}\n", digest.finished ? "Never freed" : "Live at the end",
+                         format_size(total(digest.left)));
+  for (const TagShare& share : largest(digest.left, kShownTags)) {
+    out += text("{:>13}  {}, in {}\n", format_size(share.bytes), tag_label(share),
+                counted(share.blocks, "block"));
+  }
+  return out;
+}
+
+std::string bullets(const char* title, const std::vector<std::string>& sentences) {
+  std::string out = sentences.empty() ? "" : text("\n{}\n", title);
+  for (std::string_view rest : sentences) {
+    for (const char* lead = "  - "; !rest.empty(); lead = "    ") {
+      const std::size_t end =
+          rest.size() > kColumns - 4 ? rest.rfind(' ', kColumns - 4) : rest.size();
+      out += text("{}{}\n", lead, rest.substr(0, end));
+      rest = end < rest.size() ? rest.substr(end + 1) : "";
+    }
+  }
+  return out;
+}
+
+}  // namespace
+
+std::string to_text(const Digests& digests) {
+  std::string out = digests.size() > 1 ? side_by_side(digests) : "";
+  for (const Digest* digest : digests) {
+    out += (out.empty() ? "" : "\n") + heading(*digest, digests) + figures(*digest) +
+           holders(*digest) + failures(*digest) + left_over(*digest) +
+           bullets("Advice", advice_on(*digest)) + bullets("Notes", notes_on(*digest));
+  }
+  return out;
+}
+
+std::string status_of(const Digest& digest, const Digests& all) {
+  const auto& levels = digest.levels.buckets();
+  const Moment now = levels.empty() ? Moment{} : levels.back().last;
+  return text("{}: live {}, held {}, peak live {}, {}", label_of(digest, all),
+              format_size(now.live), format_size(now.held),
+              format_size(digest.stats.peak_live_bytes),
+              counted(digest.stats.failed_allocations, "failure"));
+}
+
+}  // namespace millpond::cli

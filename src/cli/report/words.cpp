@@ -1,0 +1,99 @@
+// Words names, times and numbers.
+#include "cli/report/words.hpp"
+
+#include "base/text.hpp"
+
+namespace millpond::cli {
+namespace {
+
+using detail::text;
+
+/// The bytes in the first character, or 0 if it should not reach a terminal.
+std::size_t harmless_length(std::string_view input) {
+  const auto lead = static_cast<unsigned char>(input.front());
+  const auto length = static_cast<std::size_t>(std::countl_one(lead));
+  if (length == 0) return lead >= ' ' && lead != 0x7f ? 1 : 0;
+  if (length == 1 || length > 4 || length > input.size()) return 0;
+  char32_t code = lead & (0x7fU >> length);
+  for (const char c : input.substr(1, length - 1)) {
+    if ((static_cast<unsigned char>(c) & 0xc0U) != 0x80) return 0;
+    code = code << 6U | (static_cast<unsigned char>(c) & 0x3fU);
+  }
+  constexpr std::array<char32_t, 5> kLeast{0, 0, 0xa0, 0x800, 0x10000};  // Below 0xa0 are controls.
+  const auto within = [&](char32_t first, char32_t last) { return code >= first && code <= last; };
+  const bool reorders = within(0x2028, 0x202e) || within(0x2066, 0x2069);
+  return within(kLeast[length], 0x10ffff) && !within(0xd800, 0xdfff) && !reorders ? length : 0;
+}
+
+std::string short_name(const Digest& digest) {
+  if (digest.header.rank) return text("rank {}", *digest.header.rank);
+  const std::string& file = digest.files.back();
+  return printable(file.substr(file.rfind('/') + 1), 60);
+}
+
+}  // namespace
+
+std::string printable(std::string_view input, std::size_t most) {
+  std::string result;
+  for (; !input.empty() && most != 0; --most) {
+    const std::size_t length = harmless_length(input);
+    result += length != 0 ? std::string{input.substr(0, length)}
+                          : text("\\x{:02x}", static_cast<unsigned char>(input.front()));
+    input.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return input.empty() ? result : result + "...";
+}
+
+std::string tag_label(const TagShare& share) {
+  if (share.others) return "other tags";
+  return share.name.empty() ? "untagged" : '"' + printable(share.name, 80) + '"';
+}
+
+std::string label_of(const Digest& digest, const std::vector<const Digest*>& all) {
+  const std::string name = short_name(digest);
+  bool file = false;
+  bool process = false;
+  bool device = false;
+  bool pool = false;
+  for (const Digest* other : all) {
+    if (other == &digest || other->header.rank != digest.header.rank) continue;
+    if (short_name(*other) != name) continue;
+    if (!digest.is_log && other->files != digest.files) {
+      file = true;
+    } else if (!other->header.same_process(digest.header)) {
+      process = true;
+    } else {
+      (other->header.device != digest.header.device ? device : pool) = true;
+    }
+  }
+  return (file ? printable(digest.files.back()) : name) +
+         (process ? text(", pid {}", digest.header.pid) : "") +
+         (device ? text(", device {}", digest.header.device) : "") +
+         (pool && digest.is_log ? text(", pool {}", digest.pool) : "");
+}
+
+std::string duration(double seconds) {
+  if (seconds < 0.9995) return text("{:.3g} ms", seconds * 1000);
+  if (seconds < 60) return text("{:.3g} s", seconds);
+  const auto whole = static_cast<std::uint64_t>(seconds);
+  if (whole < 3600) return text("{} min {:02} s", whole / 60, whole % 60);
+  return text("{} h {:02} min", whole / 3600, whole / 60 % 60);
+}
+
+std::string when(const Digest& digest, double t) {
+  return digest.has_clock ? duration(t) : text("line {:.0f}", t);
+}
+
+std::string percent(double part, double whole) {
+  return text("{:.1f}%", whole == 0 ? 0 : 100 * part / whole);
+}
+
+std::string percent(std::uint64_t part, std::uint64_t whole) {
+  return percent(static_cast<double>(part), static_cast<double>(whole));
+}
+
+std::string counted(std::uint64_t count, std::string_view noun) {
+  return text("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+}  // namespace millpond::cli

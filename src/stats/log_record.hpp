@@ -1,0 +1,138 @@
+// One line of a statistics log, as far as a report needs it. docs/log-format.md has the fields.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bits.hpp"
+
+namespace millpond::detail {
+
+struct LogHeader {
+  std::string started;
+  std::uint64_t pid = 0;
+  std::optional<std::uint64_t> rank;
+  std::string program;
+  std::uint64_t part = 0;
+  std::uint64_t device = 0;
+  std::string device_name;
+  Bytes device_bytes = 0;
+  std::string options;
+  std::optional<Bytes> limit_bytes;
+
+  [[nodiscard]] bool same_process(const LogHeader& other) const {
+    return pid == other.pid && started == other.started;
+  }
+};
+
+struct LogStats {
+  Bytes live_bytes = 0;
+  Bytes wasted_bytes = 0;
+  Bytes pending_bytes = 0;
+  Bytes cached_bytes = 0;
+  Bytes pinned_bytes = 0;
+  Bytes held_bytes = 0;
+  Bytes stranded_bytes = 0;
+  Bytes peak_live_bytes = 0;
+  Bytes peak_wasted_bytes = 0;
+  Bytes peak_pending_bytes = 0;
+  Bytes peak_cached_bytes = 0;
+  Bytes peak_pinned_bytes = 0;
+  Bytes peak_held_bytes = 0;
+  Bytes largest_request_bytes = 0;
+  std::uint64_t allocations = 0;
+  std::uint64_t misses = 0;
+  std::uint64_t failed_allocations = 0;
+  std::uint64_t waits = 0;
+  std::uint64_t wait_nanoseconds = 0;
+  std::uint64_t pages_created = 0;
+  std::uint64_t pages_moved = 0;
+  std::uint64_t pages_released = 0;
+  std::uint64_t driver_nanoseconds = 0;
+};
+
+/// One tag's part of some memory.
+struct TagShare {
+  std::string name;
+  Bytes bytes = 0;
+  std::uint64_t blocks = 0;
+  bool others = false;  ///< The sum of the tags that are not listed.
+};
+
+struct LogPeak {
+  double t = 0;
+  Bytes live_bytes = 0;
+  Bytes held_bytes = 0;
+  std::vector<TagShare> tags;
+};
+
+/// Requests, by the logarithm of their size, rounded up.
+using SizeCounts = std::array<std::uint64_t, 65>;
+
+struct LogReading {
+  LogStats stats;
+  std::vector<TagShare> tags;
+  SizeCounts sizes{};
+  LogPeak peak;
+};
+
+struct LogFailure {
+  Bytes request_bytes = 0;
+  std::string tag;
+  std::string cause;
+  Bytes device_free_bytes = 0;
+  Bytes others_bytes = 0;
+  std::string advice;
+};
+
+struct LogSpan {
+  Address start = 0;
+  Bytes bytes = 0;
+};
+
+struct LogBlock {
+  enum class State : std::uint8_t { live, pending, pinned };  // Leased is a part of live.
+
+  LogSpan span;  ///< With its padding.
+  State state = State::live;
+  std::string tag;
+};
+
+struct LogSnapshot {
+  std::string reason;
+  std::uint64_t blocks = 0;
+  std::uint64_t ranges = 0;
+};
+
+/// Reused from line to line, so that reading allocates nothing. Only its type's members are set.
+struct LogRecord {
+  enum class Type : std::uint8_t {
+    header,
+    sample,
+    event,  ///< Growth, a move or a trim.
+    failure,
+    snapshot,
+    ranges,
+    blocks,
+    summary
+  };
+
+  Type type = Type::header;
+  double t = 0;
+  std::uint64_t pool = 0;
+
+  LogHeader header;
+  LogReading reading;
+  Bytes live_bytes = 0;
+  Bytes held_bytes = 0;
+  LogFailure failure;
+  LogSnapshot snapshot;
+  std::vector<LogSpan> ranges;
+  std::vector<LogBlock> blocks;
+  std::vector<TagShare> never_freed;
+};
+
+}  // namespace millpond::detail
