@@ -27,6 +27,17 @@ std::optional<Kind> action_named(std::string_view name) {
   return std::nullopt;
 }
 
+const char* fault_in(std::string_view number) {
+  if (lower_case(number).find("e+") != std::string::npos) {
+    return "was rounded by a spreadsheet; use the original file";
+  }
+  // Not undone, since 1.024 is a thousand in one country and one in the next.
+  if (number.find_first_of(",. '\xa0\xaf") != std::string_view::npos) {
+    return "is not a whole number in plain digits; save the column with no separators or decimals";
+  }
+  return "is not a whole number below 2^64, in plain digits";
+}
+
 }  // namespace
 
 TraceReader::TraceReader(const std::string& path, std::optional<int> device)
@@ -135,10 +146,7 @@ std::uint64_t TraceReader::read_number(Column column) const {
     if (!digits.ends_with(zeros)) continue;
     if (parse_whole(digits.substr(0, digits.size() - zeros.size()), 10, value)) return value;
   }
-  const bool rounded = lower_case(digits).find("e+") != std::string::npos;
-  table_.lines().fail_here(text("{} {} {}", name_of(column), quote(digits),
-                                rounded ? "was rounded by a spreadsheet; use the original file"
-                                        : "is not a whole number below 2^64, in plain digits"));
+  table_.lines().fail_here(text("{} {} {}", name_of(column), quote(digits), fault_in(digits)));
 }
 
 int TraceReader::read_device() const {

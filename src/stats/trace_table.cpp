@@ -130,7 +130,7 @@ bool TraceTable::next_row() {
     if (!lines_.line_was_ended() && (!whole || written < known_fields_ || ends_in_stump())) {
       cut_off_ = true;
     } else if (!closed) {
-      lines_.fail_here("a quote is not closed");
+      lines_.fail_here("a quote is not closed; a field cannot span lines");
     } else if (!whole || fields_.size() > header_fields_) {
       lines_.fail_here(
           text("it has {} fields, but the header has {}", fields_.size(), header_fields_));

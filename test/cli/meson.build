@@ -1,5 +1,6 @@
 # The command, and the readers that it is built on.
 command_tests = files(
   'command_test.cpp',
+  'report_test.cpp',
   '../stats/trace_reader_test.cpp',
 )

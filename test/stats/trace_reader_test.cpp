@@ -50,6 +50,32 @@ TEST_CASE("null pointers, recorded failures and a log begun mid-run are understo
   CHECK(rows("1,t,allocate,0x10,5,0\n1,t,allocate,0x2") == "+5@0 cut");
 }
 
+TEST_CASE("a last line that is cut off anywhere is skipped, or gives its true values") {
+  const std::string start = "Action,Pointer,Size,Stream,Device,Alignment,Tag\n";
+  const std::string row = R"(allocate,0xa0,123,0x5f,0,4096,"a, b")";
+  for (std::size_t length = 1; length < row.size(); ++length) {
+    CHECK(summary(start + row.substr(0, length)) == (length == row.find('"') ? "+123@0 " : "cut"));
+  }
+  CHECK(rows("1,t,allocate,0x10,5,0x") == "cut");
+  CHECK(summary("Pointer,Size,Stream,Action\n0x10,5,0,allo") == "cut");
+}
+
+TEST_CASE("a title may name columns, joined traces repeat their header, and a quote may be text") {
+  CHECK(summary("Device,0,Time,noon\nAction,Pointer,Size,Stream,Tag\nallocate,a,1,0,5\" disk\n"
+                "Action,Pointer,Size,Stream,Tag\nfree,a,1,0\n") == "+1@0 -1@0 ");
+}
+
+TEST_CASE("a device or an alignment that no pool could have is refused") {
+  const auto refused = [](const std::string& fields, std::string_view words) {
+    check_error(ErrorCode::invalid_value, words, [&] {
+      return summary("Action,Pointer,Size,Stream,Device,Alignment\nallocate,a,1,0," + fields);
+    });
+  };
+  refused("gpu,256\n", "line 2: Device 'gpu' is not a whole number");
+  refused("0,384\n", "line 2: Alignment 384 is not a power of two");
+  refused("0,2.68E+08\n", "line 2: Alignment '2.68E+08' was rounded");
+}
+
 TEST_CASE("the per-thread default stream is one stream for each thread") {
   CHECK(rows("1,t,allocate,0x10,1,0\n2,t,allocate,0x20,2,0x1\n"
              "1,t,allocate,0x30,3,0x2\n2,t,allocate,0x40,4,0x2\n") == "+1@0 +2@0 +3@1 +4@2 ");
@@ -70,6 +96,8 @@ TEST_CASE("a malformed trace names its line and the cause") {
   refused("1,t,allocate,0x20,4.000,0", "Size '4.000' is not a whole number");
   refused("1,t,allocate,0x20,18446744073709551616,0", "Size '18446744073709551616' is not");
   refused("1,t,allocate,0x20,1.23E+09,0", "Size '1.23E+09' was rounded by a spreadsheet");
+  refused("1,t,allocate,0x20,\"1,024\",0",
+          "Size '1,024' is not a whole number in plain digits; save");
   refused("1,t,allocate,0x10,5,0", "0x10 is allocated again");
   refused("1,t,allocate,(nil),5,0", "an allocation that is not empty has a null pointer");
   refused("1,\"t,allocate,0x20,5,0", "a quote is not closed");

@@ -81,6 +81,7 @@ std::uint64_t Collection::read(Cursor& cursor, Progress& progress, std::uint64_t
   for (; count < most; ++count) {
     const detail::LogRecord* record = cursor.file.next();
     if (record == nullptr) break;
+    if (++cursor.records <= cursor.known) continue;
     if (record->type == detail::LogRecord::Type::header) take_header(cursor, *record);
     const auto pool = cursor.job->pools.find(record->pool);
     if (pool == cursor.job->pools.end()) {

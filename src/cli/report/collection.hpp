@@ -27,6 +27,8 @@ class Collection {
   struct Cursor {
     LogFile file;
     Job* job = nullptr;
+    std::uint64_t records = 0;
+    std::uint64_t known = 0;  ///< Records at its start that an earlier copy has given already.
   };
 
   /// Logs and traces, with the parts of a log in any order.

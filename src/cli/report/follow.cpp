@@ -52,6 +52,8 @@ class Follower {
       records += count;
       if (count == kBatch) continue;
       if (!replaced) break;
+      previous_ = cursor_->file.header();
+      previous_records_ = std::max(cursor_->records, cursor_->known);
       cursor_.reset();
     }
     return records != 0;
@@ -75,11 +77,19 @@ class Follower {
     if (kind == FileKind::trace) {
       detail::fail(ErrorCode::invalid_value, "{}: --follow takes logs, and this is a trace", path_);
     }
-    return collection.begin(LogFile{std::move(*lines)}, progress);
+    Collection::Cursor cursor = collection.begin(LogFile{std::move(*lines)}, progress);
+    // A log that is fetched from another machine is replaced by longer copies of itself.
+    const detail::LogHeader& header = cursor.file.header();
+    if (header.same_process(previous_) && header.part == previous_.part) {
+      cursor.known = previous_records_;
+    }
+    return cursor;
   }
 
   std::string path_;
   std::optional<Collection::Cursor> cursor_;
+  detail::LogHeader previous_;
+  std::uint64_t previous_records_ = 0;
 };
 
 /// A shell's pattern names the older parts too, but they are found through the newest.

@@ -1,0 +1,82 @@
+// Small logs and a folder to keep them in, for the tests of millpond report.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "base/text.hpp"
+#include "support/check.hpp"
+#include "support/files.hpp"
+
+namespace millpond::test {
+
+using nlohmann::json;
+
+inline std::string header(int part = 0, int rank = 0, int pool = 1) {
+  return text(R"({{"type":"header","t":0,"pool":{},"format":1,"started":"2026-01-02T03:04:05Z",)"
+              R"("pid":{},"rank":{},"part":{},"device":{},"device_bytes":{},"limit_bytes":null}})"
+              "\n",
+              pool, 100 + rank, rank, part, pool - 1, 8 * kGiB);
+}
+
+/// All of it is live under one tag, and twice as much is held. `more` is further fields.
+inline std::string reading(std::string_view type, double t, Bytes live,
+                           const std::string& tag = "a", std::string_view more = "", int pool = 1) {
+  return text(R"({{"type":"{0}","t":{1},"pool":{5},"stats":{{"live_bytes":{2},"cached_bytes":{2},)"
+              R"("held_bytes":{6}}},"tags":[{{"name":{3},"blocks":1,"live_bytes":{2}}}]{4}}})"
+              "\n",
+              type, t, live, json(tag).dump(), more, pool, 2 * live);
+}
+
+inline std::string data_file(const char* name) {
+  return read_file(std::filesystem::path{trace_path("")}.parent_path() / "../../test/data" / name);
+}
+
+/// A scratch folder, in which commands run with `millpond` on their path.
+class Folder {
+ public:
+  Folder() { std::filesystem::create_directory(path_); }
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+  ~Folder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  void write(const std::string& name, std::string_view contents) const {
+    std::ofstream{path_ + "/" + name, std::ios::binary} << contents;
+  }
+  [[nodiscard]] std::string read(const std::string& name) const {
+    return read_file(path_ + "/" + name);
+  }
+  [[nodiscard]] Finished run(const std::string& script) const {
+    return run_shell("cd " + path_ + " || exit; PATH=" + built("src/cli") + ":$PATH; " + script);
+  }
+  /// The pools that a script's report --json printed.
+  [[nodiscard]] json pools(const std::string& script) const {
+    const Finished finished = run(script);
+    REQUIRE_MESSAGE(finished.status == 0, finished.err);
+    return json::parse(finished.out).at("pools");
+  }
+  [[nodiscard]] json report_on(std::string_view contents) const {
+    write("in", contents);
+    return pools("millpond report --json in");
+  }
+  void refuses(const std::string& script, std::string_view words) const {
+    const Finished finished = run(script);
+    CHECK_MESSAGE(finished.status == 2, script);
+    CHECK_MESSAGE(contains(finished.err, words), finished.err);
+    CHECK(finished.out.empty());
+  }
+
+ private:
+  TempFile unique_;
+  std::string path_ = unique_.path() + ".d";
+};
+
+/// The JSON that a page draws from.
+inline json data_of(const std::string& page) {
+  const std::size_t start = page.find('[', page.find("application/json"));
+  return json::parse(page.substr(start, page.find("</script>", start) - start));
+}
+
+}  // namespace millpond::test
