@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 #include <system_error>
+#include <utility>
 
 #include "base/text.hpp"
 
@@ -151,7 +152,7 @@ bool LineReader::was_replaced() const {
   // Between a rotation's rename and the new file, the path names nothing.
   if (fstat(fileno(file_.get()), &ours) != 0 || stat(name_.c_str(), &named) != 0) return false;
   return ours.st_ino != named.st_ino || ours.st_dev != named.st_dev ||
-         static_cast<std::uint64_t>(ours.st_size) < bytes_read_;
+         std::cmp_less(ours.st_size, bytes_read_);
 }
 
 void LineReader::fail_here(std::string_view cause) const {

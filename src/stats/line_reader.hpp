@@ -48,7 +48,7 @@ class LineReader {
   std::size_t inflate(char* into, std::size_t most);
   void detect_compression();
   bool decode_more();
-  std::string_view without_byte_order_mark(std::string_view line) const;
+  [[nodiscard]] std::string_view without_byte_order_mark(std::string_view line) const;
 
   std::string name_;
   bool growing_;

@@ -60,16 +60,17 @@ class LogValue {
     return {first, LogValue{*++item, name_, *lines_}.whole()};
   }
 
-  [[nodiscard]] std::optional<LogValue> find(std::string_view name) const {
-    simdjson::dom::element value;
-    const auto missing = as<simdjson::dom::object>("an object").at_key(name).get(value);
-    if (missing != simdjson::SUCCESS || value.is_null()) return std::nullopt;
-    return LogValue{value, name, *lines_};
+  // Inlined, so that each name is compared as a constant.
+  [[nodiscard, gnu::always_inline]] std::optional<LogValue> find(std::string_view name) const {
+    for (const auto [key, value] : as<simdjson::dom::object>("an object")) {
+      if (key == name && !value.is_null()) return LogValue{value, name, *lines_};
+    }
+    return std::nullopt;
   }
 
-  [[nodiscard]] LogValue operator[](std::string_view name) const {
+  [[nodiscard, gnu::always_inline]] LogValue operator[](std::string_view name) const {
     if (const auto value = find(name)) return *value;
-    lines_->fail_here(text("the field \"{}\" is missing", name));
+    refuse_missing(name);
   }
 
   [[nodiscard]] std::uint64_t whole_or_zero(std::string_view name) const {
@@ -93,6 +94,10 @@ class LogValue {
   [[noreturn, gnu::cold, gnu::noinline]] void refuse(const char* expected) const {
     lines_->fail_here(
         text("\"{}\" has {} where {} belongs", name_, quote(simdjson::minify(element_)), expected));
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse_missing(std::string_view name) const {
+    lines_->fail_here(text("the field \"{}\" is missing", name));
   }
 
   simdjson::dom::element element_;

@@ -170,6 +170,12 @@ void read_body(const LogValue& line, LogRecord& record) {
   }
 }
 
+void check_format(std::uint64_t format, const LineReader& lines) {
+  if (format == kFormat) return;
+  lines.fail_here(text("the log has format {}, but this millpond reads format {}{}", format,
+                       kFormat, format > kFormat ? "; use a newer one" : ""));
+}
+
 std::string describe(simdjson::error_code error) {
   if (error == simdjson::DEPTH_ERROR) return text("the JSON is nested deeper than {}", kDeepest);
   if (error == simdjson::UTF8_ERROR) return "the line is not UTF-8";
@@ -204,11 +210,7 @@ const LogRecord* LogReader::next() {
     const auto type =
         type_named(has_header_ ? line["type"].string() : line.string_or_empty("type"));
     if (type == Type::header) {
-      const std::uint64_t format = line["format"].whole();
-      if (format != kFormat) {
-        lines_.fail_here(text("the log has format {}, but this millpond reads format {}{}", format,
-                              kFormat, format > kFormat ? "; use a newer one" : ""));
-      }
+      check_format(line["format"].whole(), lines_);
       has_header_ = true;
     }
     if (!has_header_) lines_.fail_here("this is no millpond log, which starts with a header");

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "base/bits.hpp"
@@ -23,8 +24,11 @@ struct LogHeader {
   std::string options;
   std::optional<Bytes> limit_bytes;
 
+  /// The rank counts too, since containers that start together can have the same pid.
+  using Process = std::tuple<std::optional<std::uint64_t>, std::string, std::uint64_t>;
+  [[nodiscard]] Process process() const { return {rank, started, pid}; }
   [[nodiscard]] bool same_process(const LogHeader& other) const {
-    return pid == other.pid && started == other.started;
+    return process() == other.process();
   }
 };
 

@@ -60,8 +60,8 @@ TEST_CASE("a log reads the same however it was saved, and with what a later rele
   for (const std::string& contents :
        {"\xef\xbb\xbf" + replaced(log, "\n", "\r\n\r\n"), "my run\n\n" + log,
         log.substr(0, log.size() - 1), replaced(log, "\":", "\" : "),
-        replaced(log, "\"blocks\":1,", "\"blocks\":1.0,\"new\":[{}],"),
-        log + R"({"type":"new","deep":)" + deep + "}\n"}) {
+        replaced(log, "\"blocks\":1,", R"("blocks":1.0,"new":[{}],)"),
+        text(R"({}{{"type":"new","deep":{}}})", log, deep)}) {
     CHECK(folder.report_on(contents) == clean);
   }
 }
@@ -220,6 +220,8 @@ TEST_CASE("advice names a leak and the overhead, and is quiet about a steady job
   };
   CHECK(contains(advice(10 * kMiB, "cached_bytes"), R"(mostly in \"kv\". Look for a leak)"));
   CHECK(!contains(advice(0, "cached_bytes"), "leak"));
+  const json warming_up = folder.report_on(read_file(trace_path("more/vit_train")));
+  CHECK(!contains(warming_up[0]["advice"].dump(), "leak"));
   CHECK(contains(advice(0, "cached_bytes"), "held 2.00 GiB more than peak live"));
   CHECK(contains(advice(0, "cached_bytes"), "50.0% of the device, which leaves 4.00 GiB"));
   CHECK(contains(advice(0, "stranded_bytes"), "smaller page_size"));
@@ -254,6 +256,23 @@ TEST_CASE("--html closes the gaps in the map, and replaces nothing but a page") 
   CHECK(folder.run("trap '' XFSZ; ulimit -f 4; millpond report in --html out").status == 3);
   CHECK(folder.read("out") == page);
   CHECK(folder.run("ls").out == "in\nlink\nout\n");
+}
+
+TEST_CASE("a map of many small blocks is bounded, and loses no bytes") {
+  const Folder folder;
+  std::string log = header() + R"({"type":"snapshot","t":1,"pool":1,"blocks":50000,"ranges":0})";
+  for (Address block = 0; block < 50'000; ++block) {
+    log += block % 1000 == 0 ? "\n{\"type\":\"blocks\",\"t\":1,\"pool\":1,\"blocks\":[" : ",";
+    log += text(R"({{"address":{},"size":256,"tag":"{}"}})", block * 256, block % 3);
+    if (block % 1000 == 999) log += "]}";
+  }
+  folder.write("in", log);
+  REQUIRE(folder.run("millpond report in --html out").status == 0);
+  const json runs = data_of(folder.read("out"))[0]["charts"]["map"]["runs"];
+  CHECK(runs.size() <= 8192);
+  Bytes used = 0;
+  for (const json& run : runs) used += run[2].get<Bytes>();
+  CHECK(used == 50'000 * 256);
 }
 
 TEST_CASE("replay serves one recorded device, and honours alignment") {
@@ -316,6 +335,12 @@ TEST_CASE("the page draws every chart in Chromium, and tags stay text" *
   folder.write("log", replaced(data_file("job.jsonl"), "weights", tag));
   folder.write("trace", data_file("tagged.csv"));
   REQUIRE(folder.run("millpond report trace log --html page.html").status == 0);
+  // Hovers over everything, so that each tooltip's code runs.
+  folder.write("page.html", folder.read("page.html") + R"(<script>
+      for (const part of document.querySelectorAll("svg, svg g")) {
+        part.dispatchEvent(new PointerEvent("pointermove", {clientX: 600}));
+        document.querySelector("main").append(`[${document.getElementById("tip").textContent}]`);
+      }</script>)");
   const auto load = [&](const std::string& fragment) {
     const Finished loaded = folder.run(
         "HOME=$PWD timeout 120 chromium --headless --no-sandbox --disable-gpu "
@@ -333,10 +358,10 @@ TEST_CASE("the page draws every chart in Chromium, and tags stay text" *
     return drawn;
   };
   const std::string log = load("");
-  for (const char* part :
-       {"<h1>log</h1>", "Memory by category", "Live memory by tag", "class=\"layer\"",
-        "class=\"failure\"", "class=\"size\"", "class=\"run\"", "limit 1 GiB",
-        "peak live 890.00 MiB", ">&lt;/script&gt;&lt;img src=x"}) {
+  for (const char* part : {"<h1>log</h1>", "Memory by category", "Live memory by tag",
+                           "class=\"layer\"", "class=\"failure\"", "class=\"size\"",
+                           "class=\"run\"", "limit 1 GiB", "address0x800003200000]", "requests199]",
+                           "peak live 890.00 MiB", ">&lt;/script&gt;&lt;img src=x"}) {
     CHECK_MESSAGE(contains(log, part), std::string{part});
   }
   const std::string trace = load("#1");

@@ -46,20 +46,20 @@ void advise_on_growth(const Digest& digest, Sentences& advice) {
   const std::span buckets{digest.readings.buckets()};
   const std::size_t fifth = buckets.size() / 5;
   if (fifth < 4) return;
-  std::array<const Moment*, 4> floors{};
+  std::array<const History::Bucket*, 4> floors{};
   for (std::size_t index = 0; index < floors.size(); ++index) {
     // The very last bucket is left out: it may hold the job's clean-up.
     const auto part = buckets.subspan(buckets.size() - 1 - (4 - index) * fifth, fifth);
-    floors[index] = &std::min_element(part.begin(), part.end(), [](const auto& a, const auto& b) {
-                       return a.top.live < b.top.live;
-                     })->top;
+    floors[index] = &*std::min_element(part.begin(), part.end(), [](const auto& a, const auto& b) {
+      return a.least_live < b.least_live;
+    });
   }
-  const Moment& first = *floors.front();
-  const Moment& last = *floors.back();
-  const Bytes rise = excess(last.live, first.live);
+  const Moment& first = floors.front()->top;
+  const Moment& last = floors.back()->top;
+  const Bytes rise = excess(floors.back()->least_live, floors.front()->least_live);
   if (!matters(rise, digest.stats.peak_live_bytes)) return;
   for (std::size_t index = 1; index < floors.size(); ++index) {
-    if (excess(floors[index]->live, floors[index - 1]->live) < rise / 8) return;
+    if (excess(floors[index]->least_live, floors[index - 1]->least_live) < rise / 8) return;
   }
   std::string culprit;
   for (const TagShare& share : last.tags) {
@@ -70,8 +70,8 @@ void advise_on_growth(const Digest& digest, Sentences& advice) {
   advice.push_back(
       text("Live memory keeps rising: its floor went from {} at {} to {} at {}{}. Look for a leak, "
            "or a cache with no bound.",
-           format_size(first.live), when(digest, first.t), format_size(last.live),
-           when(digest, last.t), culprit));
+           format_size(floors.front()->least_live), when(digest, first.t),
+           format_size(floors.back()->least_live), when(digest, last.t), culprit));
 }
 
 void advise_on_overhead(const Digest& digest, Sentences& advice) {

@@ -1,8 +1,6 @@
 // Reads a report's files, and puts the parts of each log together.
 #include "cli/report/collection.hpp"
 
-#include <tuple>
-
 #include "base/text.hpp"
 #include "cli/report/trace_digest.hpp"
 #include "stats/trace_table.hpp"
@@ -23,7 +21,7 @@ void Collection::read_files(const std::vector<std::string>& paths, Progress& pro
     detail::fail(ErrorCode::invalid_value, "standard input can be read only once");
   }
   // All are opened before any log is read, so a rotation meanwhile changes nothing.
-  std::map<std::tuple<std::string, std::uint64_t, std::uint64_t>, LogFile> logs;
+  std::map<std::pair<detail::LogHeader::Process, std::uint64_t>, LogFile> logs;
   for (const std::string& path : paths) {
     LineReader lines{path};
     const FileKind kind = detail::find_start(lines);
@@ -36,7 +34,7 @@ void Collection::read_files(const std::vector<std::string>& paths, Progress& pro
       continue;
     }
     LogFile file{std::move(lines)};
-    const std::tuple key{file.header().started, file.header().pid, file.header().part};
+    const std::pair key{file.header().process(), file.header().part};
     if (const auto twin = logs.find(key); twin != logs.end()) {
       file.lines().fail_here(text("this is the same part of the same log as {}; give only one",
                                   twin->second.lines().name()));
@@ -50,7 +48,7 @@ void Collection::read_files(const std::vector<std::string>& paths, Progress& pro
 }
 
 Collection::Job& Collection::job_of(const detail::LogHeader& header) {
-  return jobs_[{header.started, header.pid}];
+  return jobs_[header.process()];
 }
 
 Collection::Cursor Collection::begin(LogFile file, Progress& progress) {
@@ -104,9 +102,6 @@ std::vector<const Digest*> Collection::digests() {
       all.push_back(&pool.digest());
     }
   }
-  std::stable_sort(all.begin(), all.end(), [](const Digest* a, const Digest* b) {
-    return a->header.rank < b->header.rank;
-  });
   for (const Digest& trace : traces_) all.push_back(&trace);
   return all;
 }

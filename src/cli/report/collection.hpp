@@ -46,7 +46,7 @@ class Collection {
   Job& job_of(const detail::LogHeader& header);
   void take_header(Cursor& cursor, const detail::LogRecord& record);
 
-  std::map<std::pair<std::string, std::uint64_t>, Job> jobs_;
+  std::map<detail::LogHeader::Process, Job> jobs_;
   std::deque<Digest> traces_;
 };
 

@@ -29,6 +29,7 @@ class History {
     Moment last;  ///< Set where a pause follows, or else a peak would seem to last.
     bool has_last = false;
     Bytes most_held = 0;
+    Bytes least_live = detail::kUnlimited;
     std::uint64_t failures = 0;
     double failure_t = 0;  ///< Of the first.
   };
@@ -45,6 +46,7 @@ class History {
     const bool fresh = advance(t);
     Bucket& bucket = buckets_.back();
     bucket.most_held = std::max(bucket.most_held, held);
+    bucket.least_live = std::min(bucket.least_live, live);
     bucket.has_last = false;
     if (!fresh && live <= bucket.top.live) return;
     bucket.top.t = now_;

@@ -120,16 +120,19 @@ class TagNames {
   std::vector<std::string> names_;
 };
 
-/// Rows of t, live, held, the other four categories, and pairs of a tag and its bytes.
+/// Its t, live, held, the other four categories, and pairs of a tag and its bytes.
+Json row_of(const Moment& moment, Bytes held, TagNames& tags) {
+  Json shares = Json::array();
+  for (const TagShare& share : moment.tags) {
+    if (!share.others && share.bytes != 0) shares.push_back({tags.number(share.name), share.bytes});
+  }
+  return {moment.t, moment.live, held, moment.rest, std::move(shares)};
+}
+
 Json rows_of(const History& history, TagNames& tags) {
   Json rows = Json::array();
   const auto add = [&](const Moment& moment, Bytes held) {
-    Json shares = Json::array();
-    for (const TagShare& share : moment.tags) {
-      if (!share.others && share.bytes != 0)
-        shares.push_back({tags.number(share.name), share.bytes});
-    }
-    rows.push_back({moment.t, moment.live, held, moment.rest, std::move(shares)});
+    rows.push_back(row_of(moment, held, tags));
   };
   for (const History::Bucket& bucket : history.buckets()) {
     add(bucket.top, bucket.most_held);
@@ -164,7 +167,10 @@ Json charts_of(const Digest& digest) {
   for (const History::Bucket& bucket : digest.readings.buckets()) {
     if (bucket.failures != 0) marks.push_back({bucket.failure_t, bucket.failures});
   }
-  Json charts{{"readings", rows_of(digest.readings, tags)},
+  const detail::LogPeak& peak = digest.holders;
+  const double peak_t = peak.live_bytes == digest.stats.peak_live_bytes ? digest.peak_t : peak.t;
+  Json charts{{"peak", row_of({peak_t, peak.live_bytes, 0, {}, peak.tags}, peak.held_bytes, tags)},
+              {"readings", rows_of(digest.readings, tags)},
               {"levels", rows_of(digest.levels, tags)},
               {"failures", std::move(marks)},
               {"map", digest.snapshot ? map_of(*digest.snapshot, tags) : Json{}}};

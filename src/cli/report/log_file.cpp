@@ -35,7 +35,7 @@ std::vector<LogFile> LogFile::older_parts(std::uint64_t first) const {
       LogFile file{std::move(older)};
       const std::uint64_t part = file.header().part;
       if (file.header().same_process(header_) && part >= first && part < header_.part) {
-        found.try_emplace(part, std::move(file));
+        found.emplace(part, std::move(file));
       }
     } catch (const Error&) {
       continue;  // Nobody asked for this file. If it was a part, the report says one is missing.

@@ -20,10 +20,9 @@ function steps(points, end) {
 }
 const outline = points => points.map(point => point.map(v => v.toFixed(1)).join(",")).join(" ");
 
-/// `layers` have a colour, a label and value(row); `lines` have rows and value(row).
-function timeChart(pool, layers, lines, name, width) {
+/// `layers` have a colour, a label and value(row); `lines` have rows of their own too.
+function timeChart(pool, rows, layers, lines, name, width) {
   const height = 250, left = 62, right = width - 12, top = 22, bottom = height - 22;
-  const rows = pool.charts.readings;
   const from = pool.first_t, to = Math.max(pool.last_t, from + (pool.time_unit === "line" ? 1 : 1e-3));
   const highest = Math.max(pool.peak_held_bytes ?? 0, pool.peak_live_bytes, 4);
   // A ceiling far above the job would flatten the chart.
@@ -45,11 +44,17 @@ function timeChart(pool, layers, lines, name, width) {
             when(pool, t, 6)));
   }
 
+  // A spike is widened to two pixels, or the very peak could be too thin to see.
+  const xs = [];
+  rows.forEach((row, i) => {
+    const least = i === 0 ? left : xs[i - 1] + (rows[i - 1][1] > row[1] ? 2 : 0);
+    xs.push(Math.min(Math.max(x(row[0]), least), x(row[0]) + 2));
+  });
   // Each layer reaches down to the axis and the highest is painted first, which leaves no seams.
   const heights = rows.map(() => 0);
   const areas = layers.map(layer => {
-    const edge = steps(rows.map((row, i) => [x(row[0]), y(heights[i] += layer.value(row))]), right);
-    const points = outline([[edge[0]?.[0] ?? left, bottom], ...edge, [right, bottom]]);
+    const edge = steps(rows.map((row, i) => [xs[i], y(heights[i] += layer.value(row))]), right + 2);
+    const points = outline([[edge[0]?.[0] ?? left, bottom], ...edge, [right + 2, bottom]]);
     return svg("polygon", {class: "layer", points, fill: `var(--${layer.colour})`});
   });
   add(areas.reverse(), lines.map(line => svg("polyline", {
@@ -77,7 +82,7 @@ function timeChart(pool, layers, lines, name, width) {
   add(cursor).addEventListener("pointerleave", () => cursor.setAttribute("visibility", "hidden"));
   return rows.length === 0 ? chart : withTip(chart, event => {
     const at = event.clientX - chart.getBoundingClientRect().left;
-    const row = rows.findLast(candidate => x(candidate[0]) <= at) ?? rows[0];
+    const row = rows[Math.max(0, xs.findLastIndex(start => start <= at))];
     fill(cursor, {x1: x(row[0]), x2: x(row[0]), visibility: "visible"}, []);
     const failures = sum(pool.charts.failures.filter(([t]) => Math.abs(x(t) - at) < 6).map(m => m[1]));
     return [when(pool, row[0], 5) + (failures ? `, ${counted(failures, "failure")}` : ""),
@@ -86,30 +91,46 @@ function timeChart(pool, layers, lines, name, width) {
   });
 }
 
-function timeSection(pool, title, layers, lines) {
+function timeSection(pool, title, rows, layers, lines = []) {
   const marks = pool.charts.failures.length ? [{colour: "bad", label: () => "failure"}] : [];
   return html("section", {}, html("h2", {}, title),
-    drawing(width => timeChart(pool, layers, lines, title, width)),
+    drawing(width => timeChart(pool, rows, layers, lines, title, width)),
     legend([...layers, ...lines.map(line => ({...line, kind: "stroke"})), ...marks]));
 }
 
+/// Events give live and held with no breakdown. They are drawn where samples are lacking: before
+/// the first, after the last, and throughout a job too short to have many.
+function withEvents(pool, sparse) {
+  const {readings, levels} = pool.charts;
+  const sampled = new Set(readings.map(row => row[0]));
+  const events = levels.filter(([t]) => !sampled.has(t) &&
+    (sparse || !(t >= readings[0]?.[0] && t <= readings.at(-1)?.[0])));
+  return [...readings, ...events.map(row => Object.assign([...row], {unsampled: true}))]
+    .sort((a, b) => a[0] - b[0]);
+}
+
+const unsampled = (rows, value) => rows.some(row => row.unsampled)
+  ? [{colour: "unsampled", label: () => html("i", {}, "not broken down"),
+      value: row => row.unsampled ? value(row) : 0}] : [];
+
 function byCategory(pool) {
   const layers = [{colour: "live", label: () => "live", value: row => row[1]}];
-  if (pool.kind === "trace") return timeSection(pool, "Live memory", layers, []);
+  if (pool.kind === "trace") return timeSection(pool, "Live memory", pool.charts.readings, layers);
   ["wasted", "pending", "pinned", "cached"].forEach((name, i) =>
     layers.push({colour: name, label: () => name, value: row => row[3][i]}));
-  const rows = pool.charts.levels;
-  const lines = [{colour: "ink", label: () => "held", rows, value: row => row[2]}];
-  // A short job has more events than samples, and only they show its shape.
-  if (pool.charts.readings.length < 30) {
-    lines.push({colour: "tag4", label: () => "live, between samples", rows, value: row => row[1]});
-  }
-  return timeSection(pool, "Memory by category", layers, lines);
+  const rows = withEvents(pool, pool.charts.readings.length < 30);
+  return timeSection(pool, "Memory by category", rows,
+    [...layers, ...unsampled(rows, row => Math.max(0, row[2] - row[1]))],
+    [{colour: "ink", label: () => "held", rows: pool.charts.levels, value: row => row[2]}]);
 }
 
 function byTag(pool, colours) {
-  const {tags, readings} = pool.charts;
+  const {tags, peak} = pool.charts;
   if (!tags.some(name => name !== "")) return null;
+  // A log knows the peak's tags even if no sample saw it.
+  const readings = pool.kind === "trace" ? pool.charts.readings
+    : [peak, ...withEvents(pool, false).filter(row => !row.unsampled || row[0] !== peak[0])]
+      .sort((a, b) => a[0] - b[0]);
   const layers = tags.map((name, tag) => ({
     name, colour: colours.get(name), label: () => tagLabel(name),
     value: row => row[4].find(share => share[0] === tag)?.[1] ?? 0,
@@ -120,7 +141,8 @@ function byTag(pool, colours) {
     layer.unrest = sum(values.slice(1).map((value, i) => Math.abs(value - values[i]))) / most(values);
   }
   layers.sort((a, b) => a.unrest - b.unrest);
-  const rest = row => Math.max(0, row[1] - sum(layers.map(layer => layer.value(row))));
+  const rest = row => row.unsampled ? 0 : Math.max(0, row[1] - sum(layers.map(layer => layer.value(row))));
   const others = readings.some(rest) ? [{colour: "others", label: () => tagLabel(null), value: rest}] : [];
-  return timeSection(pool, "Live memory by tag", [...layers, ...others], []);
+  return timeSection(pool, "Live memory by tag", readings,
+    [...layers, ...others, ...unsampled(readings, row => row[1])]);
 }
