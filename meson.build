@@ -78,7 +78,7 @@ fmt_headers = dependency('fmt', version: '>=8', include_type: 'system').partial_
   compile_args: true,
   includes: true,
 )
-spdlog_headers = dependency('spdlog', include_type: 'system').partial_dependency(
+spdlog_headers = dependency('spdlog', version: '>=1.10', include_type: 'system').partial_dependency(
   compile_args: true,
   includes: true,
 )

@@ -31,6 +31,8 @@ constexpr auto kContenders = std::to_array<Contender>({
     {"millpond", "millpond", "attached"},
     {"millpond, bare", "millpond", "bare"},
     {"millpond, buffers", "millpond", "buffers"},
+    {"millpond, logging", "millpond", "logging"},
+    {"millpond, reading", "reading", "reading"},
     {"cudaMalloc", "cuda", "malloc"},
     {"cudaMallocAsync", "cuda", "async"},
     {"CUB", "cub", "cub"},
@@ -74,7 +76,7 @@ bool run_contenders(const Arguments& arguments, Results& results) {
   const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
   bool all_ran = true;
   for (const Contender& contender : kContenders) {
-    const bool is_peer = std::string_view{contender.program} != "millpond";
+    const bool is_peer = !std::string_view{contender.allocator}.starts_with("millpond");
     Column& column = results.columns.emplace_back(Column{contender.allocator, is_peer});
     const fs::path program = folder / text("bench-{}", contender.program);
     if (std::count(arguments.skip.begin(), arguments.skip.end(), contender.variant) != 0) {
@@ -85,7 +87,7 @@ bool run_contenders(const Arguments& arguments, Results& results) {
       column.problem = "missing: needs a GPU";
     } else {
       std::cerr << "running " << contender.allocator << '\n';
-      std::string command = text("env -u PYTORCH_CUDA_ALLOC_CONF {} {} {} {} {}",
+      std::string command = text("env -u MILLPOND_CONF -u PYTORCH_CUDA_ALLOC_CONF {} {} {} {} {}",
                                  contender.environment, shell_word(program), contender.variant,
                                  shell_word(arguments.device), arguments.quick ? "quick" : "full");
       for (const std::string& trace : arguments.traces) command += ' ' + shell_word(trace);

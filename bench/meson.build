@@ -24,10 +24,12 @@ own_programs = [
   executable(
     'bench-millpond',
     'millpond.cpp',
+    'logging.cpp',
     'owners.cpp',
     dependencies: worker_dep,
     build_by_default: false,
   ),
+  executable('bench-reading', 'reading.cpp', dependencies: worker_dep, build_by_default: false),
 ]
 
 peers = {}
@@ -89,4 +91,4 @@ foreach name, parts : peers
   )
 endforeach
 
-alias_target('bench', own_programs + peer_programs + sim_library)
+alias_target('bench', own_programs + peer_programs + [sim_library, command])

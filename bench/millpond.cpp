@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "cli/replay.hpp"
+#include "logging.hpp"
 #include "millpond/millpond.hpp"
 #include "owners.hpp"
 #include "workloads.hpp"
@@ -98,6 +99,7 @@ void run(const Job& job) {
     return;
   }
   if (job.variant == "buffers") return measure_owners(job);
+  if (job.variant == "logging") return measure_logging(job);
   measure_all<Millpond<false>>(job);
   for (const Bytes size : {4 * kKiB, 40 * kKiB}) {
     const std::string name = detail::text("{} KiB", size / kKiB);

@@ -1,7 +1,6 @@
 // What an owning type costs beyond the raw pair.
 #include "owners.hpp"
 
-#include <algorithm>
 #include <map>
 
 #include "millpond/millpond.hpp"
@@ -47,8 +46,7 @@ void measure_owners(const Job& job) {
       }
     }
     for (auto& [name, turns] : times) {
-      std::sort(turns.begin(), turns.end());
-      emit((threads == 1 ? "owner/" : "owner, 8 threads/") + name, turns[turns.size() / 2]);
+      emit((threads == 1 ? "owner/" : "owner, 8 threads/") + name, median(turns));
     }
   }
 }

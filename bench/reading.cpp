@@ -17,16 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 using detail::text;
 
-class Scratch {
- public:
-  Scratch() = default;
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { unlink(path.c_str()); }
-
-  const std::string path = fs::temp_directory_path() / text("millpond-reading-{}", getpid());
-};
-
 std::ofstream create(const std::string& path) {
   std::ofstream file;
   file.exceptions(std::ios::failbit | std::ios::badbit);
@@ -133,15 +123,14 @@ Cost run_command(const std::string& arguments, const std::string& path) {
 /// The median of a few runs, start-up included, on a file in the page cache.
 void measure(const Job& job, const std::string& name, const std::string& arguments,
              const std::string& path, std::size_t lines) {
-  std::vector<Cost> costs(job.quick ? 1 : 5);
+  std::vector<Cost> costs(job.quick ? 1 : 3);
   for (Cost& cost : costs) cost = run_command(arguments, path);
   std::sort(costs.begin(), costs.end(),
             [](const Cost& a, const Cost& b) { return a.seconds < b.seconds; });
   const Cost& cost = costs[costs.size() / 2];
-  emit(text("reading/{}/lines a second", name), static_cast<double>(lines) / cost.seconds);
-  emit(text("reading/{}/MB a second", name),
-       static_cast<double>(fs::file_size(path)) / 1e6 / cost.seconds);
-  emit(text("reading/{}/peak MiB", name), cost.resident_mib);
+  emit("reading lines/" + name, static_cast<double>(lines) / 1e6 / cost.seconds);
+  emit("reading bytes/" + name, static_cast<double>(fs::file_size(path)) / 1e6 / cost.seconds);
+  emit("reading memory/" + name, cost.resident_mib);
 }
 
 void run(const Job& job, const std::string& device) {
@@ -149,18 +138,19 @@ void run(const Job& job, const std::string& device) {
   const Trace& largest = *std::max_element(
       job.traces.begin(), job.traces.end(),
       [](const Trace& a, const Trace& b) { return a.events.size() < b.events.size(); });
-  const Scratch file;
+  const ScratchFolder folder;
+  const std::string path = folder.path / "input";
   for (const std::size_t times : {1U, 10U}) {
-    const std::size_t rows = write_trace(file.path, largest, times);
-    measure(job, text("trace report {}x", times), "report", file.path, rows);
-    measure(job, text("replay {}x", times), "replay --device " + device, file.path, rows);
-    const std::size_t lines = write_log(file.path, rows, 10);
-    measure(job, text("log report {}x", times), "report", file.path, lines);
+    const std::size_t rows = write_trace(path, largest, times);
+    measure(job, text("trace report {}x", times), "report", path, rows);
+    measure(job, text("replay {}x", times), "replay --device " + device, path, rows);
+    const std::size_t lines = write_log(path, rows, 10);
+    measure(job, text("log report {}x", times), "report", path, lines);
   }
   // The two ends of the mix: a job in a steady state, and one that moves pages all the time.
   const std::size_t rows = largest.events.size();
-  measure(job, "log of samples", "report", file.path, write_log(file.path, rows, 1));
-  measure(job, "log of events", "report", file.path, write_log(file.path, 10 * rows, 10 * rows));
+  measure(job, "log of samples", "report", path, write_log(path, rows / 4, 1));
+  measure(job, "log of events", "report", path, write_log(path, 10 * rows, 10 * rows));
 }
 
 }  // namespace

@@ -92,6 +92,22 @@ std::vector<Lane> make_lanes(const Job& job, std::size_t count) {
   return lanes;
 }
 
+ScratchFolder::ScratchFolder() {
+  std::string name = std::filesystem::temp_directory_path() / "millpond-bench-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) throw std::runtime_error{"cannot make a temporary folder"};
+  path = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path, ignored);
+}
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return values[values.size() / 2];
+}
+
 double time_loop(const Job& job, std::size_t threads,
                  const std::function<void(std::size_t, std::size_t)>& loop) {
   const double round_length = job.quick ? 1e6 : 30e6;
@@ -106,8 +122,7 @@ double time_loop(const Job& job, std::size_t threads,
   }
   std::vector<double> rounds(job.quick ? 1 : 7);
   std::generate(rounds.begin(), rounds.end(), round);
-  std::sort(rounds.begin(), rounds.end());
-  return rounds[rounds.size() / 2] / static_cast<double>(count);
+  return median(rounds) / static_cast<double>(count);
 }
 
 }  // namespace millpond::bench

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <chrono>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -50,6 +51,18 @@ struct Lane {
 };
 
 std::vector<Lane> make_lanes(const Job& job, std::size_t count);
+
+/// Removed, with all that is in it, at the end.
+struct ScratchFolder {
+  ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  std::filesystem::path path;
+};
+
+double median(std::vector<double> values);
 
 template <typename Action>
 double nanoseconds(Action action) {

@@ -95,10 +95,8 @@ void measure_replay(const Job& job, const Trace& trace, bool report_held = true)
     warm.push_back(replay.pass());
     if (report_held && repeat == 0) emit("held after 3/" + trace.name, replay.held_over_live());
   }
-  std::sort(cold.begin(), cold.end());
-  std::sort(warm.begin(), warm.end());
-  emit("cold/" + trace.name, cold[cold.size() / 2]);
-  emit("warm/" + trace.name, warm[warm.size() / 2]);
+  emit("cold/" + trace.name, median(cold));
+  emit("warm/" + trace.name, median(warm));
 }
 
 /// The first of some limits, as multiples of peak live, under which one pass completes.

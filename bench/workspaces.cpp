@@ -4,7 +4,6 @@
 #include <numeric>
 #include <random>
 
-#include "driver/api.hpp"
 #include "millpond/cublaslt.hpp"
 #include "millpond/cudnn.hpp"
 #include "millpond/millpond.hpp"
@@ -104,11 +103,6 @@ struct Variant {
   std::vector<double> times;
 };
 
-double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return values[values.size() / 2];
-}
-
 void keep_freed_memory(int device) {
   cudaMemPool_t pool = nullptr;
   std::uint64_t threshold = ~std::uint64_t{0};
@@ -137,16 +131,12 @@ void run(const Job& job) {
       if (pointer != nullptr) check(free(pointer));
     };
   };
-  const detail::Api& api = detail::load_driver();
   AlignedBuffer<char> pooled{largest, Alignment::bytes_512, stream};
   cudaStream_t handle = stream.native_handle();
   std::vector<Variant> variants{
       {"fixed", [&](const Call& call) { call.run(fixed); }},
       {"fixed, again", [&](const Call& call) { call.run(fixed); }},
       {"fixed, pooled", [&](const Call& call) { call.run(pooled.data()); }},
-      {"TMP unused", [&](const Call& call) { DeviceBytes{call.workspace, Alignment::bytes_512, stream}.with_ptr([&](void*){call.run(fixed);}); }},
-      {"TMP nolend", [&](const Call& call) { DeviceBytes l{call.workspace, Alignment::bytes_512, stream}; call.run(fixed); }},
-      {"TMP capture", [&](const Call& call) { CUstreamCaptureStatus s; api.cuStreamIsCapturing(handle, &s); call.run(fixed); }},
       {"lease",
        [&](const Call& call) {
          DeviceBytes{call.workspace, Alignment::bytes_512, stream}.with_ptr(call.run);

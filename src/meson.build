@@ -1,5 +1,7 @@
 private_includes = include_directories('.', '../include')
 
+version_define = '-DMILLPOND_VERSION="@0@"'.format(meson.project_version())
+
 internals = declare_dependency(
   include_directories: private_includes,
   compile_args: ['-DFMT_HEADER_ONLY', '-DSPDLOG_FMT_EXTERNAL'],
@@ -46,12 +48,14 @@ core = static_library(
   'pool/attachment.cpp',
   'pool/cache_directory.cpp',
   'pool/caller.cpp',
+  'pool/census.cpp',
   'pool/context.cpp',
   'pool/deallocate.cpp',
   'pool/defaults.cpp',
   'pool/growth.cpp',
   'pool/holding.cpp',
   'pool/miss.cpp',
+  'pool/observe.cpp',
   'pool/offers.cpp',
   'pool/options.cpp',
   'pool/pin.cpp',
@@ -64,11 +68,21 @@ core = static_library(
   'pool/timeline.cpp',
   'pool/timelines.cpp',
   'pool/wait.cpp',
+  'stats/failure.cpp',
   'stats/ledger.cpp',
+  'stats/log_lines.cpp',
+  'stats/log_writer.cpp',
+  'stats/metrics.cpp',
+  'stats/monitor.cpp',
+  'stats/output_file.cpp',
+  'stats/outputs.cpp',
+  'stats/snapshot.cpp',
   'stats/stats.cpp',
+  'stats/tags.cpp',
+  'stats/trace_file.cpp',
   dependencies: [internals, spdlog_headers],
   # Vectorising small structs makes wide loads of narrow stores, which stalls every hit.
-  cpp_args: ['-fno-semantic-interposition', '-fno-tree-slp-vectorize'],
+  cpp_args: ['-fno-semantic-interposition', '-fno-tree-slp-vectorize', version_define],
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )

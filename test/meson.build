@@ -31,6 +31,8 @@ tests = executable(
   'pool/streams_test.cpp',
   'pool/threads_test.cpp',
   'sim/checker_test.cpp',
+  'stats/log_test.cpp',
+  'stats/snapshot_test.cpp',
   'support/host_allocations.cpp',
   'support/main.cpp',
   'support/rig.cpp',
@@ -64,6 +66,15 @@ if clang.found()
   )
 endif
 
-needed = [command, sim_library, sim_alias] + examples + toolkit_tests + own_programs + header_checks
+# A program that knows nothing of logs, for the tests of how its process ends.
+job = executable(
+  'job',
+  'stats/job.cpp',
+  dependencies: [millpond_dep, threads],
+  override_options: ['optimization=0'],
+  build_by_default: false,
+)
+
+needed = [job, command, sim_library, sim_alias] + examples + toolkit_tests + own_programs + header_checks
 alias_target('tests', [tests] + needed)
 test('all', tests, depends: needed, timeout: 900)

@@ -9,7 +9,8 @@
 namespace millpond {
 
 /// Ready for work enqueued on its stream from now on. It may be dropped, on any thread, as soon as
-/// that work is enqueued.
+/// that work is enqueued, unless it is from before a capture that uses it: then it must outlive
+/// the graph.
 template <typename T>
 class AlignedBuffer {
   static_assert(std::is_trivially_copyable_v<T>, "device memory is copied as bytes");

@@ -30,7 +30,7 @@ class MILLPOND_API DeviceBox : public DevicePtr {
   DeviceBox(ConstHostBytes values, const Stream& stream, const Pool& pool)
       : DeviceBox{values, Origin{stream, pool}} {}
 
-  /// Keeps the vector until the stream has passed. If there is no memory, it stays yours.
+  /// Keeps the vector until the stream has passed. On an error it stays yours.
   template <typename T, typename Allocator>
   DeviceBox(std::vector<T, Allocator>&& values, const Stream& stream)
       : DeviceBox{values.size() * sizeof(T), stream} {
@@ -57,6 +57,7 @@ class MILLPOND_API DeviceBox : public DevicePtr {
 
   /// Takes over what leak() or Pool::allocate() gave, with its size and stream. Null gives an empty
   /// box. Throws if no pool has a block that starts there, or if something owns it already.
+  /// A block with no attached stream moves to the default one, after a wait for its own.
   [[nodiscard]] static DeviceBox from_raw(void* pointer);
 
   /// Declares that `stream` uses it too, as a kernel may. Transfers do this themselves.

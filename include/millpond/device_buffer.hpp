@@ -112,6 +112,7 @@ class DeviceBuffer {
   DeviceBuffer(CBufferView<T> from, const Stream& stream, const Pool& pool)
       : DeviceBuffer{from, Origin{stream, pool}} {}
 
+  template <typename = void>  // So that `= {}` means an empty buffer.
   DeviceBuffer& operator=(CBufferView<T> from) {
     copy_from(from);
     return *this;

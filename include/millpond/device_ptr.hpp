@@ -44,8 +44,8 @@ class MILLPOND_API DevicePtr {
   /// yours.
   template <typename T, typename Allocator>
   void load(std::vector<T, Allocator>&& from, const Stream& stream) const {
-    check_load(from.size() * sizeof(T), stream);
-    load_owned(impl::OwnedBytes::from(std::move(from)), stream);
+    impl::OwnedBytes::hand_over(
+        from, [&](impl::OwnedBytes bytes) { load_owned(std::move(bytes), stream); });
   }
 
   /// To the host.
@@ -69,7 +69,6 @@ class MILLPOND_API DevicePtr {
  private:
   friend struct detail::Slices;
 
-  void check_load(std::size_t bytes, const Stream& stream) const;
   void load_owned(impl::OwnedBytes from, const Stream& stream) const;
   void set(std::uint32_t value, std::size_t width, const Stream* stream) const;
 

@@ -23,4 +23,6 @@ struct fmt::formatter<millpond::DeviceBytes> : millpond::impl::Formatter {};
 template <>
 struct fmt::formatter<millpond::Options> : millpond::impl::Formatter {};
 template <>
+struct fmt::formatter<millpond::Snapshot> : millpond::impl::Formatter {};
+template <>
 struct fmt::formatter<millpond::Stats> : millpond::impl::Formatter {};

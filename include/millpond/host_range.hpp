@@ -19,13 +19,19 @@ using ElementOf = std::enable_if_t<std::is_pointer_v<Pointer>, std::remove_point
 
 /// A vector that was handed over, to be destroyed once a stream has read it.
 struct OwnedBytes {
-  template <typename T, typename Allocator>
-  static OwnedBytes from(std::vector<T, Allocator>&& values) {
+  /// Calls take(OwnedBytes). If that throws, `values` is as it was.
+  template <typename T, typename Allocator, typename Take>
+  static void hand_over(std::vector<T, Allocator>& values, Take take) {
     static_assert(std::is_trivially_copyable_v<T>, "device memory is copied as bytes");
     const auto kept = std::make_shared<std::vector<T, Allocator>>(std::move(values));
-    return {{kept, kept->data()},
-            kept->size() * sizeof(T),
-            !std::is_same_v<Allocator, std::allocator<T>>};
+    try {
+      take(OwnedBytes{{kept, kept->data()},
+                      kept->size() * sizeof(T),
+                      !std::is_same_v<Allocator, std::allocator<T>>});
+    } catch (...) {
+      values.swap(*kept);  // Its elements stay where they are.
+      throw;
+    }
   }
 
   std::shared_ptr<const void> data;

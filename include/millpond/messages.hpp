@@ -1,4 +1,4 @@
-// Where millpond's warnings go.
+// Where millpond's messages go.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,8 @@ enum class LogLevel : std::uint8_t { debug = 10, info = 20, warning = 30, error 
 using LogHandler = std::function<void(LogLevel level, std::string_view message)>;
 
 /// Sends the process's messages to `handler` in place of stderr; an empty one restores stderr.
-/// It runs with no millpond lock held, so it may use any pool. What it throws is dropped.
+/// The option log_level says which there are. It runs on any thread, with no millpond lock held, so
+/// it may use any pool. What it throws is dropped.
 MILLPOND_API void set_log_handler(LogHandler handler);
 
 }  // namespace millpond

@@ -14,3 +14,4 @@
 #include "millpond/pool.hpp"
 #include "millpond/stats.hpp"
 #include "millpond/stream.hpp"
+#include "millpond/tag.hpp"

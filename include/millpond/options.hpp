@@ -27,7 +27,7 @@ class MILLPOND_API Options {
   std::shared_ptr<const detail::Settings> settings_;
 };
 
-/// Every option with its value, in a form that parse() reads back.
+/// Every option with its value (those for logs, only if set), in a form that parse() reads back.
 [[nodiscard]] MILLPOND_API std::string to_string(const Options& options);
 
 }  // namespace millpond

@@ -10,6 +10,7 @@
 #include "millpond/context.hpp"
 #include "millpond/export.hpp"
 #include "millpond/options.hpp"
+#include "millpond/snapshot.hpp"
 #include "millpond/stats.hpp"
 #include "millpond/stream.hpp"
 
@@ -76,6 +77,11 @@ class MILLPOND_API Pool {
     read(stats);
     return stats;
   }
+
+  /// Where the memory is, block by block. It takes time in proportion to their number.
+  [[nodiscard]] Snapshot snapshot() const;
+  /// Makes every peak what it is now. A log keeps the peaks of the pool's whole life.
+  void reset_peaks() const;
 
   [[nodiscard]] Context context() const;
   /// The options in force: sizes in bytes, and the backing that was really chosen.

@@ -42,6 +42,12 @@ struct Stats {
   std::uint64_t pages_created = 0;
   std::uint64_t pages_moved = 0;
   std::uint64_t pages_released = 0;
+  std::uint64_t driver_nanoseconds = 0;  ///< What those three took.
+
+  std::uint64_t waits = 0;  ///< Times that an allocation or a trim waited for a stream.
+  std::uint64_t wait_nanoseconds = 0;
+
+  [[nodiscard]] std::uint64_t hits() const noexcept { return allocations - misses; }
 };
 
 /// A table for people to read.

@@ -61,6 +61,7 @@ struct Plan {
 struct BackingCounters {
   Bytes held = 0;
   Bytes addresses = 0;
+  Bytes created_bytes = 0;  ///< In all.
   std::uint64_t created = 0;
   std::uint64_t moved = 0;
   std::uint64_t released = 0;
@@ -120,6 +121,9 @@ class Backing {
   /// After a device reset. False if the memory went with the old context, and is forgotten.
   virtual bool move_to(const ContextPtr& context) = 0;
 
+  /// The size of the pages or segments that any of `ranges`, which are in order, lies in.
+  [[nodiscard]] virtual Bytes bytes_touched_by(std::span<const Range> ranges) const = 0;
+
   /// Every backed address but the aliases, merged and in order.
   [[nodiscard]] virtual std::vector<Range> ranges() const = 0;
 
@@ -128,6 +132,18 @@ class Backing {
  protected:
   BackingCounters counters_;
 };
+
+/// For bytes_touched_by. `pieces` maps each start to something that size_of measures.
+template <typename Pieces, typename SizeOf>
+Bytes bytes_touched(const Pieces& pieces, std::span<const Range> ranges, SizeOf size_of) {
+  Bytes bytes = 0;
+  auto range = ranges.begin();
+  for (const auto& [begin, piece] : pieces) {
+    while (range != ranges.end() && range->end <= begin) ++range;
+    if (range != ranges.end() && range->begin < begin + size_of(piece)) bytes += size_of(piece);
+  }
+  return bytes;
+}
 
 /// Falls back from vmm to mempool to direct, with a warning, where the device lacks one.
 std::unique_ptr<Backing> make_backing(BackingKind kind, const ContextPtr& context,

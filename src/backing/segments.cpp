@@ -23,6 +23,7 @@ Range SegmentBacking::carry_out(const Plan& plan) {
   const Address begin = allocate_segment(plan.created_bytes);
   segments_.emplace(begin, plan.created_bytes);
   counters_.held += plan.created_bytes;
+  counters_.created_bytes += plan.created_bytes;
   counters_.addresses = counters_.held;
   ++counters_.created;
   return {begin, begin + plan.created_bytes, begin};

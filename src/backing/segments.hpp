@@ -15,6 +15,9 @@ class SegmentBacking : public Backing {
   Range carry_out(const Plan& plan) final;
   std::vector<Range> release(std::span<const Range> idle, Bytes goal) final;
   [[nodiscard]] Bytes tradable(std::span<const Range> idle) const final;
+  [[nodiscard]] Bytes bytes_touched_by(std::span<const Range> ranges) const final {
+    return bytes_touched(segments_, ranges, [](Bytes size) { return size; });
+  }
   [[nodiscard]] std::vector<Range> ranges() const final;
 
  protected:

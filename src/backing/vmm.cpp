@@ -95,6 +95,7 @@ Range VmmBacking::carry_out(const Plan& plan) {
   }
   pages_.merge(mapped);
   counters_.held += plan.created_bytes;
+  counters_.created_bytes += plan.created_bytes;
   flags_untested_ = flags_untested_ && plan.created_bytes == 0;
   return plan.result;
 }

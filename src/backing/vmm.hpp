@@ -29,6 +29,9 @@ class VmmBacking final : public Backing {
   void finish_releases() override;
   void enable_peer_access(const ContextPtr& peer) override;
   bool move_to(const ContextPtr& /*context*/) override { return true; }
+  [[nodiscard]] Bytes bytes_touched_by(std::span<const Range> ranges) const override {
+    return bytes_touched(pages_, ranges, [](const Mapping& page) { return page.size(); });
+  }
   [[nodiscard]] std::vector<Range> ranges() const override;
 
  private:

@@ -1,4 +1,4 @@
-// Delivers warnings to stderr or the user's handler.
+// Delivers messages to stderr or the user's handler.
 #include "base/messages.hpp"
 
 // Compiled in and hidden, since the program may bring another version.
@@ -17,7 +17,10 @@ namespace millpond {
 namespace {
 
 struct Outlet {
-  Outlet() { console.set_pattern("millpond: %l: %v"); }
+  Outlet() {
+    console.set_pattern("millpond: %l: %v");
+    console.set_level(spdlog::level::trace);
+  }
 
   std::mutex mutex;  // Guards the members; never held while the handler runs.
   std::shared_ptr<const LogHandler> handler;
@@ -26,14 +29,18 @@ struct Outlet {
 
 thread_local detail::HeldMessages* t_holder = nullptr;
 
-void deliver(const std::string& message) noexcept try {
+std::atomic<LogLevel> g_level{LogLevel::warning};
+
+void deliver(LogLevel level, const std::string& message) noexcept try {
   auto& outlet = detail::immortal<Outlet>();
   std::unique_lock lock{outlet.mutex};
   if (const auto handler = outlet.handler) {
     lock.unlock();
-    (*handler)(LogLevel::warning, message);
+    (*handler)(level, message);
   } else {
-    outlet.console.log(spdlog::level::warn, spdlog::string_view_t{message});
+    // spdlog's levels are in the same order, one apart.
+    outlet.console.log(static_cast<spdlog::level::level_enum>(static_cast<int>(level) / 10),
+                       spdlog::string_view_t{message});
   }
 } catch (...) {  // NOLINT(bugprone-empty-catch): a lost message must not fail an allocation.
 }
@@ -50,11 +57,16 @@ void set_log_handler(LogHandler handler) {
 
 namespace detail {
 
-void warn(std::string message) {
+void set_log_level(LogLevel level) noexcept { g_level = level; }
+
+bool is_heard(LogLevel level) noexcept { return level >= g_level.load(std::memory_order_relaxed); }
+
+void say(LogLevel level, std::string message) {
+  if (!is_heard(level)) return;
   if (t_holder != nullptr) {
-    t_holder->messages_.push_back(std::move(message));
+    t_holder->messages_.emplace_back(level, std::move(message));
   } else {
-    deliver(message);
+    deliver(level, message);
   }
 }
 
@@ -69,7 +81,7 @@ HeldMessages::HeldMessages() noexcept : outer_{t_holder} {
 
 HeldMessages::~HeldMessages() {
   t_holder = outer_;
-  for (const std::string& message : messages_) deliver(message);
+  for (const auto& [level, message] : messages_) deliver(level, message);
 }
 
 }  // namespace detail

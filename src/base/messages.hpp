@@ -1,15 +1,24 @@
-// Delivers warnings to stderr or the user's handler, never under a lock.
+// Delivers messages to stderr or the user's handler, never under a lock.
 #pragma once
 
 #include <exception>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "millpond/messages.hpp"
 
 namespace millpond::detail {
 
-void warn(std::string message);
+/// Above every level.
+inline constexpr LogLevel kNoMessages{255};
+
+/// For the whole process. Messages below it are dropped.
+void set_log_level(LogLevel level) noexcept;
+bool is_heard(LogLevel level) noexcept;
+
+void say(LogLevel level, std::string message);
+inline void warn(std::string message) { say(LogLevel::warning, std::move(message)); }
 /// For destructors.
 void warn_noexcept(const char* what, const std::exception& error) noexcept;
 
@@ -22,10 +31,10 @@ class HeldMessages {
   ~HeldMessages();
 
  private:
-  friend void warn(std::string message);
+  friend void say(LogLevel level, std::string message);
 
   HeldMessages* outer_;
-  std::vector<std::string> messages_;
+  std::vector<std::pair<LogLevel, std::string>> messages_;
 };
 
 }  // namespace millpond::detail

@@ -1,7 +1,11 @@
-// Notices forks.
+// Notices forks, and starts threads.
 #include "base/process.hpp"
 
 #include <pthread.h>
+
+#include <csignal>
+#include <memory>
+#include <thread>
 
 #include "base/text.hpp"
 
@@ -11,6 +15,19 @@ std::atomic<bool> g_forked{false};
 
 void watch_for_forks() {
   if (pthread_atfork(nullptr, nullptr, [] { g_forked = true; }) != 0) throw std::bad_alloc{};
+}
+
+void start_background(const char* name, std::function<void()> body) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore{
+      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); }};
+  std::thread{[name, body = std::move(body)] {
+    pthread_setname_np(pthread_self(), name);
+    body();
+  }}.detach();
 }
 
 void fail_in_forked_child() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 namespace millpond::detail {
 
@@ -19,6 +20,9 @@ inline void require_original_process() {
   if (in_forked_child()) [[unlikely]]
     fail_in_forked_child();
 }
+
+/// Runs `body` on a detached thread that takes none of the program's signals.
+void start_background(const char* name, std::function<void()> body);
 
 /// The one T of the process. Never destroyed, since static destructors may still need it.
 template <typename T>

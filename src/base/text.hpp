@@ -27,6 +27,11 @@ template <typename... Args>
 MILLPOND_PRIVATE std::string_view trimmed(std::string_view input);
 MILLPOND_PRIVATE std::string lower_case(std::string_view input);
 
+/// With U+FFFD for each byte that is not part of a UTF-8 character.
+MILLPOND_PRIVATE std::string valid_utf8(std::string_view input);
+/// With \xNN for each control character, and for the bytes of each in U+0080 to U+009F.
+std::string without_controls(std::string_view input);
+
 /// Quotes someone's input for a message: short, and with no control characters.
 MILLPOND_PRIVATE std::string quote(std::string_view input);
 

@@ -12,7 +12,7 @@ struct BoxState {
   PoolCore* pool = nullptr;  ///< Also while it is leaked. Null if it is empty.
   /// After its construction, and so after the block's earlier owners. Other streams wait for this
   /// alone: later work on its own stream may be waiting for them.
-  Event ready;
+  Timeline::Mark ready;
   impl::Holding holding;  // Last, so that the block is freed while its stream is attached.
 };
 

@@ -25,6 +25,23 @@ std::shared_ptr<BoxState> make_box(Bytes size, Alignment alignment, const Source
   return box;
 }
 
+/// For a raw block. If it has no stream that we may touch, it moves to the default one.
+void find_stream(BoxState& box, const TimelinePtr& stream) {
+  PoolCore& pool = *box.pool;
+  if (stream && stream->is_attached()) {
+    box.stream = KeptStream{stream};
+  } else {
+    if (stream && !wait_for({{{stream, stream->now()}}, {}}, Until::all, pool.deadline())) {
+      fail(ErrorCode::invalid_value, "cannot take a block whose bare stream is still at work");
+    }
+    const Stream& legacy = default_stream(Access::wrap(pool.context()));
+    box.holding.record_stream(legacy);
+    box.stream = KeptStream{legacy};
+  }
+  box.ready = box.stream.timeline().mark();
+  box.context = context_for(pool, box.stream.timeline().context());
+}
+
 }  // namespace
 
 DeviceBox::DeviceBox(std::size_t bytes, Alignment alignment, const Origin& origin) {
@@ -69,15 +86,15 @@ DeviceBox DeviceBox::from_raw(void* pointer) {
     const auto adopted = pool->adopt(reinterpret_cast<Address>(pointer), pool);
     if (!adopted) continue;
     auto state = std::static_pointer_cast<BoxState>(adopted->token);
-    if (state) {
-      Holdings::own(state->holding, *pool, Holder::buffer);
-    } else {
-      state = std::make_shared<BoxState>(BoxState{
-          KeptStream{adopted->stream}, context_for(*pool, adopted->stream->context()), pool.get()});
-      Holdings::adopt(state->holding, *pool, adopted->block);
-      state->ready = adopted->stream->mark();
+    if (!state) state = std::make_shared<BoxState>(BoxState{{}, nullptr, pool.get()});
+    Holdings::adopt(state->holding, *pool, adopted->block);
+    box.own(state);
+    try {
+      if (!state->context) find_stream(*state, adopted->stream);
+    } catch (...) {
+      box.leak();
+      throw;
     }
-    box.own(std::move(state));
     return box;
   }
   fail(ErrorCode::invalid_value, "cannot take {:#x}: no pool has a live block that starts there",

@@ -32,27 +32,30 @@ Location location_of(const RawView& view) {
   return {address_of(view), view.home->stream.timeline().context().get()};
 }
 
+/// Whether events can order the two streams. Throws if no copy between them can be made.
+bool can_order(const Stream& to, const Stream& from) {
+  const auto capture = [](const Stream& of) {
+    require_alive(*Access::inside(of).context());
+    return Access::inside(of).is_legacy() ? 0 : capture_of(of.native_handle()).id;
+  };
+  const std::uint64_t target = capture(to);
+  const std::uint64_t source = capture(from);
+  if (source != target && source != 0) {
+    fail(ErrorCode::invalid_value, "the source's stream is in a capture that the target's is not");
+  }
+  if (target != 0 && Access::inside(to).device() != Access::inside(from).device()) {
+    fail(ErrorCode::not_supported, "a copy between devices cannot be captured");
+  }
+  return source == target;  // Otherwise the graph's launch is the user's to order.
+}
+
 /// Copies on the queue's stream, after the source's work so far and before its later work.
 void copy_across_streams(const Queue& queue, const RawView& to, const RawView& from) {
   const Stream stream = from.home->stream.get();
-  const Attachment& other = Access::inside(stream);
-  require_alive(*other.context());
-  const auto capture = [](const Stream& of) {
-    return Access::inside(of).is_legacy() ? 0 : capture_of(of.native_handle()).id;
-  };
-  const std::uint64_t sources = capture(stream);
-  if (sources != capture(queue.stream())) {
-    if (sources != 0) {
-      fail(ErrorCode::invalid_value,
-           "the source's stream is in a capture that the target's is not");
-    }
-    // The source is from outside the graph, whose launch is the user's to order.
-    return queue.copy(location_of(to), location_of(from), to.size);
-  }
-  queue.wait_for(Queue{stream, Waits::no}.mark());
+  const bool ordered = can_order(queue.stream(), stream);
+  if (ordered) queue.wait_for(Queue{stream, Waits::no}.mark());
   queue.copy(location_of(to), location_of(from), to.size);
-  const Event copied = queue.mark();
-  Queue{stream, Waits::no}.wait_for(copied);
+  if (ordered) Queue{stream, Waits::no}.wait_for(queue.mark());
 }
 
 }  // namespace
@@ -167,14 +170,20 @@ void RawBuffer::assign(const RawView& from) {
   if (overlaps) {
     set_capacity(capacity(), capacity(), from);
   } else {
-    if (from.size > capacity()) set_capacity(from.size, from.size, view());
+    if (from.size > capacity()) {
+      can_order(home().stream.get(), from.home->stream.get());  // Refuses before anything changes.
+      set_capacity(from.size, from.size, view());
+    }
     RawView{view().data, from.size, home_.get()}.copy_from(from);
   }
   size_ = from.size;
 }
 
 void RawBuffer::assign_host(ConstHostBytes from) {
-  if (from.size() > capacity()) set_capacity(from.size(), from.size(), view());
+  if (from.size() > capacity()) {
+    const Queue refuses_a_capture{home().stream.get(), Waits::yes};
+    set_capacity(from.size(), from.size(), view());
+  }
   RawView{view().data, from.size(), home_.get()}.copy_from_host(from);
   size_ = from.size();
 }

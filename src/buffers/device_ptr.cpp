@@ -19,10 +19,16 @@ void require_same_device(const BoxState& box, const Stream& stream) {
 
 /// Makes the box safe to use on the queue's stream, and to drop right after.
 void join(const BoxState& box, const Queue& queue) {
+  const BlockRef block = Access::ref(box.holding.block());
+  CUstream handle = queue.stream().native_handle();
+  if (queue.is_capturing()) box.pool->pin_to_capture(block, handle);
   if (box.stream.is(queue.stream())) return;
-  // A capture cannot wait for an event from outside. Its launch is the user's to order.
-  if (box.ready && !queue.is_capturing() && !box.context->gone()) queue.wait_for(box.ready);
-  box.pool->record_stream(Access::ref(box.holding.block()), Access::inside(queue.stream()));
+  // No event reaches into or out of a capture. A graph's launch is the user's to order.
+  const std::uint64_t capture = queue.is_capturing() ? capture_of(handle).id : 0;
+  if (box.ready.event && box.ready.capture == capture && !box.context->gone()) {
+    queue.wait_for(box.ready.event);
+  }
+  box.pool->record_stream(block, Access::inside(queue.stream()));
 }
 
 /// Runs a transfer on `stream`, or if that is null on the slice's own, to its end.
@@ -87,13 +93,8 @@ void DevicePtr::load(ConstHostBytes from, const Stream& stream) const {
   upload(*this, from, &stream);
 }
 
-void DevicePtr::check_load(std::size_t bytes, const Stream& stream) const {
-  require_equal_sizes(size_, bytes);
-  if (!empty()) require_same_device(*box_, stream);
-  require_alive(*Access::inside(stream).context());
-}
-
 void DevicePtr::load_owned(impl::OwnedBytes from, const Stream& stream) const {
+  require_equal_sizes(size_, from.size);
   transfer(*this, &stream,
            [&](const Queue& queue, Address at) { queue.upload(at, std::move(from)); });
 }

@@ -53,7 +53,9 @@ void Queue::fill(Address to, Bytes size, const void* bytes, Bytes value_size) co
   } else {
     for (Bytes at = 0; at < value_size; at += kLargestUpload) {
       const Value part = value.subspan(at, std::min(kLargestUpload, value_size - at));
-      upload(to + at, impl::OwnedBytes::from(std::vector(part.begin(), part.end())));
+      std::vector copy(part.begin(), part.end());
+      impl::OwnedBytes::hand_over(copy,
+                                  [&](impl::OwnedBytes kept) { upload(to + at, std::move(kept)); });
     }
   }
   for (; done < size; done *= 2) {

@@ -66,11 +66,12 @@ void Holding::record_stream(const Stream& stream) const {
   if (pool_ != nullptr) pool_->record_stream(Access::ref(block_), Access::inside(stream));
 }
 
-void Holding::drop() noexcept { pool_->drop(block_, Holder{holder_}); }
+[[gnu::hot]] void Holding::drop() noexcept { pool_->drop(block_, Holder{holder_}); }
 
 }  // namespace impl
 
-DeviceBytes::DeviceBytes(std::size_t bytes, Alignment alignment, const Origin& origin) {
+[[gnu::hot]] DeviceBytes::DeviceBytes(std::size_t bytes, Alignment alignment,
+                                      const Origin& origin) {
   if (bytes == 0) [[unlikely]] {
     holding_ = Holdings::empty(alignment);
   } else {
@@ -105,7 +106,7 @@ DeviceBytes DeviceBytes::first_of(const std::vector<std::size_t>& sizes, Alignme
   return DeviceBytes{smallest, alignment, origin};
 }
 
-void* DeviceBytes::lend() const {
+[[gnu::hot]] void* DeviceBytes::lend() const {
   if (detail::PoolCore* pool = Holdings::pool_of(holding_)) {
     pool->note_use(Access::ref(holding_.block()));
   }

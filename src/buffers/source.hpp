@@ -39,7 +39,10 @@ struct Source {
 /// handle may be destroyed right after.
 class KeptStream {
  public:
-  explicit KeptStream(TimelinePtr timeline) noexcept : timeline_{std::move(timeline)} {}
+  KeptStream() = default;
+  explicit KeptStream(TimelinePtr timeline) noexcept
+      : timeline_{std::move(timeline)},
+        kept_{std::static_pointer_cast<const Attachment>(timeline_->owner.lock())} {}
   explicit KeptStream(const Stream& stream) noexcept
       : timeline_{Access::inside(stream).timeline()},
         kept_{Access::inside(stream).is_borrowed() ? nullptr : Access::share(stream)} {}

@@ -59,7 +59,9 @@ Fit fit(detail::TraceReader& trace, const Context& context, const std::string& o
   const auto attempt = [&](std::optional<Bytes> limit) {
     progress.begin(limit ? "trying a limit of " + detail::format_size(*limit) : "replaying");
     const std::string value = limit ? std::to_string(*limit) : "none";
-    const Pool pool{context, Options::parse(options + ",limit=" + value)};
+    // Most of these fail on purpose, which belongs in nobody's log.
+    const Pool pool{context,
+                    Options::parse(options + ",log=none,trace=none,metrics=none,limit=" + value)};
     spool.rewind();
     return replay([&] { return spool.next(progress); }, pool, verify,
                   limit ? OnFailure::stop : OnFailure::go_on);

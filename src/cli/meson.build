@@ -12,7 +12,14 @@ cli_support = static_library(
   dependencies: [internals, zstd],
 )
 
-# What a report does for every line. Reading needs simdjson's speed; writing uses nlohmann's.
+# Reading a log quickly takes simdjson, but a build should not fail for want of it.
+simdjson = dependency('simdjson', include_type: 'system', required: get_option('simdjson'))
+log_parser = json
+if simdjson.found()
+  log_parser = declare_dependency(compile_args: '-DMILLPOND_SIMDJSON', dependencies: simdjson)
+endif
+
+# What a report does for every line.
 report_core = static_library(
   'report_core',
   'report/collection.cpp',
@@ -24,7 +31,7 @@ report_core = static_library(
   'report/trace_clock.cpp',
   'report/trace_digest.cpp',
   '../stats/log_reader.cpp',
-  dependencies: [internals, dependency('simdjson', include_type: 'system')],
+  dependencies: [internals, log_parser],
 )
 
 page_script = ''
@@ -56,7 +63,7 @@ command = executable(
   'report/text_output.cpp',
   'report/words.cpp',
   page_source,
-  cpp_args: '-DMILLPOND_VERSION="@0@"'.format(meson.project_version()),
+  cpp_args: version_define,
   dependencies: [internals, cli11, json],
   link_with: [report_core, cli_support, library],
   # Argument parsing and printing gain nothing from the time it takes to optimise them.

@@ -1,4 +1,5 @@
 // millpond replay.
+#include <filesystem>
 #include <iostream>
 
 #include <nlohmann/json.hpp>
@@ -122,7 +123,13 @@ Report serve(detail::TraceReader& trace, const ReplayArguments& arguments, const
 
 int run_replay(const ReplayArguments& arguments, const DeviceArguments& device, bool json) {
   const std::string options = detail::environment_options() + ',' + arguments.conf;
-  static_cast<void>(Options::parse(options));  // A mistake there should not wait for a device.
+  // A mistake there should not wait for a device.
+  const std::string recording = detail::trace_path_of(Options::parse(options));
+  if (std::error_code none; std::filesystem::equivalent(recording, arguments.trace, none)) {
+    detail::fail(ErrorCode::invalid_value,
+                 "{}: the option trace names the file to replay; add --conf trace=none",
+                 arguments.trace);
+  }
   detail::TraceReader trace{arguments.trace, arguments.trace_device};
   const DeviceChoice choice = choose_device(device);
 

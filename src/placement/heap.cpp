@@ -14,33 +14,71 @@ constexpr Bytes kMostIdleInRegions = 2 * Buddy::kLargestRegion;
 
 }  // namespace
 
+inline Index Heap::take_extent(Request request) {
+  const Index node = extents_.take(request);
+  return node == kNone && give_up_scratch() ? extents_.take(request) : node;
+}
+
+void Heap::free_other_lease(Index index, Stamp stamp) noexcept {
+  const Record& record = records_[index];
+  if (record.tier() != Tier::extent || carving_ != Carving::split || scratch_.user != kNone ||
+      record.size() <= scratch_.range.size()) {
+    return free(index, stamp);
+  }
+  note(stamp);
+  if (scratch_.node != kNone) extents_.give_back(scratch_.node, newest_);
+  scratch_ = {extents_.range(record.node), record.node};
+  records_.remove(index);
+}
+
+bool Heap::give_up_scratch() {
+  if (scratch_.node == kNone) return false;
+  if (scratch_.user == kNone) {
+    extents_.give_back(scratch_.node, newest_);
+  } else {
+    Record& record = records_[scratch_.user];
+    const Address end = record.address + taken_by(record);
+    if (end != scratch_.range.end) extents_.shorten(scratch_.node, end, newest_);
+    record.size_class = Record::kInExtent;
+  }
+  scratch_ = {};
+  return true;
+}
+
+std::vector<Range> Heap::large_free_ranges() const {
+  std::vector<Range> ranges;
+  for (const FreeExtent& free : extents_.free_extents(kMiB, RunEnds::skip))
+    ranges.push_back(free.range);
+  if (scratch_.node != kNone && scratch_.user == kNone) ranges.push_back(scratch_.range);
+  return ranges;
+}
+
 Placement Heap::allocate_large(Request request, std::uint32_t serial) {
   if (std::max(request.size, request.alignment) <= kLargestBuddyBlock &&
       carving_ == Carving::split) {
     const Request units{align_up(request.size, Buddy::kUnit), request.alignment};
     if (const Buddy::Spot spot = place_in_buddy(units)) {
-      const Index record = records_.add({spot.address, request.size, spot.region, kNone, serial,
-                                         Record::kInBuddy, 0, Life::live});
-      return {record, 0, spot.address, buddy_.base(spot.region), units.size};
+      const Index record = records_.add({spot.address, Record::pack(request), spot.region, kNone,
+                                         serial, Record::kInBuddy, 0, Life::live});
+      return {record, Tier::buddy, 0, spot.address, buddy_.base(spot.region), units.size};
     }
   }
   const Request grains{align_up(request.size, kGrain), request.alignment};
-  const Index node =
-      carving_ == Carving::split ? extents_.take(grains) : extents_.take_whole(grains);
+  const Index node = carving_ == Carving::split ? take_extent(grains) : extents_.take_whole(grains);
   if (node == kNone) return {};
   const Range range = extents_.range(node);
   const Address address = align_up(range.begin, request.alignment);
-  const Index record =
-      records_.add({address, request.size, node, kNone, serial, Record::kInExtent, 0, Life::live});
-  return {record, address - range.begin, address, range.base, range.size()};
+  const Index record = records_.add(
+      {address, Record::pack(request), node, kNone, serial, Record::kInExtent, 0, Life::live});
+  return {record, Tier::extent, address - range.begin, address, range.base, range.size()};
 }
 
 Placement Heap::occupy(Range range, Bytes size, std::uint32_t serial) {
   records_.reserve();
   const Index node = extents_.add_taken(range);
-  const Index record =
-      records_.add({range.begin, size, node, kNone, serial, Record::kInExtent, 0, Life::live});
-  return {record, 0, range.begin, range.base, range.size()};
+  const Index record = records_.add(
+      {range.begin, Record::pack({size}), node, kNone, serial, Record::kInExtent, 0, Life::live});
+  return {record, Tier::extent, 0, range.begin, range.base, range.size()};
 }
 
 Placement Heap::reseat(Index index, Range range, Bytes size, Stamp stamp) {
@@ -54,13 +92,13 @@ Placement Heap::reseat(Index index, Range range, Bytes size, Stamp stamp) {
     note(stamp);
     extents_.shorten(record.node, range.end, stamp);
   }
-  record.size = size;
-  return {index, 0, range.begin, range.base, range.size()};
+  record.resize(size);
+  return {index, Tier::extent, 0, range.begin, range.base, range.size()};
 }
 
 Placement Heap::placement_of(Index index) const noexcept {
   const Record& record = records_[index];
-  Placement placement{index, 0, record.address, 0, taken_by(record)};
+  Placement placement{index, record.tier(), 0, record.address, 0, taken_by(record)};
   if (record.tier() == Tier::slab) placement.base = slabs_.base(record.node);
   if (record.tier() == Tier::buddy) placement.base = buddy_.base(record.node);
   if (record.tier() == Tier::extent) {
@@ -78,7 +116,8 @@ Request Heap::shortfall(Request request) const noexcept {
   return {region, region};
 }
 
-void Heap::shed() noexcept {
+void Heap::shed() {
+  give_up_scratch();
   flush_recent();
   for (unsigned size_class = 0; size_class < kClassCount; ++size_class) {
     if (const Index slab = slabs_.kept_slab(size_class); slab != kNone) remove_slab(slab);
@@ -132,7 +171,7 @@ Bytes Heap::next_region_size(Request request) const noexcept {
 
 bool Heap::add_region(Bytes size) {
   buddy_.reserve_region();
-  const Index node = extents_.take({size, size});
+  const Index node = take_extent({size, size});
   if (node != kNone) buddy_.add_region(extents_.range(node), node);
   return node != kNone;
 }
@@ -154,14 +193,16 @@ void Heap::validate() const {
   std::uint64_t slots = 0;
   Bytes in_buddy = slabs_.slab_bytes();
   for (const Buddy::Piece& piece : recent_) in_buddy += piece.size;
-  Bytes in_extents = buddy_.region_bytes();
+  Bytes in_extents = buddy_.region_bytes() + scratch_.range.size();
   for (Index index = 0; index < records_.capacity(); ++index) {
     const Record& record = records_[index];
     if (record.life == Life::unused) continue;
-    invariant(record.size <= taken_by(record), "a block is as large as was asked");
+    invariant(record.size() <= taken_by(record), "a block is as large as was asked");
     if (record.tier() == Tier::slab) ++slots;
     if (record.tier() == Tier::buddy) in_buddy += taken_by(record);
-    if (record.tier() == Tier::extent) in_extents += taken_by(record);
+    if (record.size_class == Record::kInExtent) in_extents += taken_by(record);
+    invariant((record.size_class == Record::kInScratch) == (index == scratch_.user),
+              "the scratch knows its user");
   }
   buddy_.validate();
   invariant(slabs_.validate() == slots, "every taken slot has a record");

@@ -15,6 +15,7 @@ enum class Carving : std::uint8_t { split, whole };
 
 struct Placement {
   Index record = kNone;
+  Tier tier = Tier::extent;
   Bytes offset = 0;
   Address address = 0;
   Address base = 0;
@@ -37,11 +38,39 @@ class Heap {
     if (!slabs_.has_slot(size_class) && !add_slab(size_class)) [[unlikely]]
       return {};
     const Slabs::Slot slot = slabs_.take(size_class);
-    const Index record = records_.add({slot.address, request.size, slot.slab, kNone, serial,
-                                       static_cast<std::uint8_t>(size_class),
+    const Index record = records_.add({slot.address, Record::pack(request), slot.slab, kNone,
+                                       serial, static_cast<std::uint8_t>(size_class),
                                        static_cast<std::uint8_t>(slot.number), Life::live});
-    return {record, 0, slot.address, slot.base, kSizeClasses[size_class].slot_bytes};
+    return {record, Tier::slab, 0, slot.address, slot.base, kSizeClasses[size_class].slot_bytes};
   }
+
+  // Leases come one after another, in many sizes, between library calls that leave the processor's
+  // caches cold. So the extent that one leaves is kept whole for the next, which takes its start
+  // with no search, split or merge. It is given up as soon as anything else wants the bytes.
+
+  [[gnu::always_inline]] Placement allocate_lease(Request request, std::uint32_t serial) {
+    const Range& range = scratch_.range;
+    if (request.size > range.size() || scratch_.user != kNone ||
+        (range.begin & (request.alignment - 1)) != 0) [[unlikely]] {
+      return allocate(request, serial);
+    }
+    records_.reserve();
+    scratch_.user = records_.add({range.begin, Record::pack(request), scratch_.node, kNone, serial,
+                                  Record::kInScratch, 0, Life::live});
+    return {scratch_.user, Tier::extent, 0,
+            range.begin,   range.base,   align_up(request.size, kGrain)};
+  }
+
+  [[gnu::always_inline]] void free_lease(Index index, Stamp stamp) noexcept {
+    if (index != scratch_.user) [[unlikely]]
+      return free_other_lease(index, stamp);
+    note(stamp);
+    scratch_.user = kNone;
+    records_.remove(index);
+  }
+
+  /// False if there was none.
+  bool give_up_scratch();
 
   void free(Index index, Stamp stamp) noexcept {
     const Record& record = records_[index];
@@ -50,9 +79,11 @@ class Heap {
       if (slabs_.give_back(record.node, record.slot)) [[unlikely]]
         remove_slab(record.node);
     } else if (record.tier() == Tier::buddy) {
-      keep_recent({record.node, record.address}, align_up(record.size, Buddy::kUnit));
-    } else {
+      keep_recent({record.node, record.address}, align_up(record.size(), Buddy::kUnit));
+    } else if (record.size_class == Record::kInExtent) [[likely]] {
       extents_.give_back(record.node, stamp);
+    } else {
+      scratch_.user = kNone;
     }
     records_.remove(index);
   }
@@ -68,7 +99,8 @@ class Heap {
 
   [[nodiscard]] Bytes taken_by(const Record& record) const noexcept {
     if (record.tier() == Tier::slab) return kSizeClasses[record.size_class].slot_bytes;
-    if (record.tier() == Tier::buddy) return align_up(record.size, Buddy::kUnit);
+    if (record.tier() == Tier::buddy) return align_up(record.size(), Buddy::kUnit);
+    if (record.size_class == Record::kInScratch) return align_up(record.size(), kGrain);
     return extents_.range(record.node).size();
   }
 
@@ -80,8 +112,16 @@ class Heap {
     extents_.add(range, stamp);
   }
 
-  /// Returns the recent buddy blocks and the kept empty slabs and region to the extents.
-  void shed() noexcept;
+  /// Returns the recent buddy blocks, the kept empty slabs and region, and the scratch.
+  void shed();
+
+  /// What the slabs, the rest of the buddy regions and the rest of the extents have, used or free.
+  [[nodiscard]] std::array<Bytes, 3> bytes_by_tier() const noexcept {
+    return {slabs_.slab_bytes(), buddy_.region_bytes() - slabs_.slab_bytes(),
+            extents_.owned_bytes() - buddy_.region_bytes()};
+  }
+  /// The free extents of a MiB or more, and an idle scratch.
+  [[nodiscard]] std::vector<Range> large_free_ranges() const;
 
   /// No free byte here has a later stamp. Slabs and regions keep none, and go back with this one.
   [[nodiscard]] Stamp newest() const noexcept { return newest_; }
@@ -104,6 +144,14 @@ class Heap {
            carving_ == Carving::split;
   }
 
+  struct Scratch {
+    Range range;
+    Index node = kNone;
+    Index user = kNone;  ///< The record of the lease at its start.
+  };
+
+  void free_other_lease(Index index, Stamp stamp) noexcept;
+  Index take_extent(Request request);
   Placement allocate_large(Request request, std::uint32_t serial);
   Buddy::Spot place_in_buddy(Request request);
   Buddy::Piece& recent_for(Bytes size) noexcept {
@@ -128,6 +176,7 @@ class Heap {
   bool any_recent_ = false;  ///< May be true though they have all been taken again.
   Stamp newest_ = kPassed;
   Index kept_region_ = kNone;  ///< The one region that is empty, if any.
+  Scratch scratch_;
   Records records_;
   Slabs slabs_;
   /// Freed buddy blocks, unmerged, by size: a loop asks for the same sizes again. They are merged

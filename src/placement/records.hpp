@@ -28,19 +28,38 @@ enum class Holder : std::uint8_t {
   leaked,    ///< A buffer let go of it. Anyone may free it, and until then it keeps its pool.
 };
 
+/// Numbers the names that threads give to what they allocate. 0 is no name.
+using TagId = std::uint16_t;
+
 struct Record {
   static constexpr std::uint8_t kInBuddy = kClassCount;
   static constexpr std::uint8_t kInExtent = kClassCount + 1;
+  static constexpr std::uint8_t kInScratch = kClassCount + 2;
+
+  static constexpr Bytes kLargestSize = (Bytes{1} << 44) - 1;
+  static constexpr TagId kLastTag = (1U << 15) - 1;
+
+  /// With no tag.
+  static constexpr std::uint64_t pack(Request request) {
+    return request.size | Bytes{lowest_bit(request.alignment)} << 44U;
+  }
 
   Address address = 0;
-  Bytes size = 0;
-  Index node = kNone;  ///< Its slab, region or extent.
+  std::uint64_t packed = 0;  ///< From the low end: size, alignment's exponent and tag.
+  Index node = kNone;        ///< Its slab, region or extent.
   Index next = kNone;
   std::uint32_t serial = 0;     ///< Tells it from earlier blocks that had this record and address.
-  std::uint8_t size_class = 0;  ///< A slab's, or one of the two above.
+  std::uint8_t size_class = 0;  ///< A slab's, or one of the three above.
   std::uint8_t slot = 0;
   Life life = Life::unused;
   Holder holder = Holder::caller;
+
+  [[nodiscard]] Bytes size() const { return packed & kLargestSize; }
+  [[nodiscard]] Bytes alignment() const { return Bytes{1} << (packed >> 44U & 31U); }
+  [[nodiscard]] TagId tag() const { return static_cast<TagId>(packed >> 49U); }
+  void resize(Bytes size) { packed = (packed & ~kLargestSize) | size; }
+  /// It must have none yet.
+  void give_tag(TagId tag) { packed |= Bytes{tag} << 49U; }
 
   [[nodiscard]] Tier tier() const {
     if (size_class < kInBuddy) return Tier::slab;

@@ -55,6 +55,9 @@ struct Access {
   static Stream wrap(std::shared_ptr<const Attachment> attachment) noexcept {
     return Stream{std::move(attachment)};
   }
+  static Snapshot wrap(std::shared_ptr<const Reading> reading) noexcept {
+    return Snapshot{std::move(reading)};
+  }
   static Options wrap(std::shared_ptr<const Settings> settings) noexcept {
     Options options;
     options.settings_ = std::move(settings);

@@ -1,6 +1,5 @@
 // Allocation beyond the fast path, and the stages of recovery before it fails.
 #include "base/text.hpp"
-#include "base/units.hpp"
 #include "pool/pool_core.hpp"
 #include "pool/pools.hpp"
 
@@ -93,7 +92,7 @@ void PoolCore::insist(const Order& order) {
   const Bytes size = order.want.request.size;
   Outcome outcome = Outcome::served;
   while ((outcome = serve(order, Patience::max_wait)) != Outcome::served) {
-    if (!ask_handler(size)) fail_out_of_memory(size, outcome);
+    if (!ask_handler(size)) fail_out_of_memory(order, size, outcome);
   }
 }
 
@@ -118,7 +117,7 @@ Outcome PoolCore::serve_uncapped(const Order& order, Patience patience) {
     const auto siblings_gave = [&](Deadline until) {
       return last.outcome == Outcome::device_full && trim_siblings(*this, until) != 0;
     };
-    if (!siblings_gave({}) && !wait_for(last.worth_waiting_for, Until::any, end) &&
+    if (!siblings_gave({}) && !wait(last.worth_waiting_for, Until::any, end) &&
         !siblings_gave(end)) {
       break;
     }
@@ -137,6 +136,7 @@ PoolCore::Attempt PoolCore::attempt(const Order& order) {
     return {};
   }
 
+  const Changes changes{*this, want.request.size};
   Miss miss{store_, settings_, *context_, cache, want};
   Outcome outcome = miss.serve();
   if (outcome != Outcome::served && !miss.could_succeed_later()) return {outcome, {}};
@@ -163,35 +163,6 @@ bool PoolCore::ask_handler(Bytes size) {
   inside = true;
   const std::unique_ptr<bool, void (*)(bool*)> leave{&inside, [](bool* flag) { *flag = false; }};
   return (*handler)(size);
-}
-
-void PoolCore::fail_out_of_memory(Bytes size, Outcome outcome) {
-  const Locked locked{*this};
-  store_.ledger().note_failure();
-  const Stats& stats = store_.read_counters();
-  std::string cause;
-  if (outcome == Outcome::at_limit) {
-    cause = "the limit is " + format_size(settings_.limit.bytes);
-  } else if (outcome == Outcome::at_lease_limit) {
-    cause = text("lease_limit is {}, and {} is leased", format_size(settings_.lease_limit.bytes),
-                 format_size(stats.leased_bytes));
-  } else if (outcome == Outcome::no_addresses) {
-    cause = text("the driver has no address space for it, with {} reserved",
-                 format_size(stats.address_bytes));
-  } else {
-    cause = text("the device has {} free of {}", format_size(context_->free_memory()),
-                 format_size(settings_.device_memory));
-    if (settings_.headroom.bytes != 0) {
-      cause += ", and headroom is " + format_size(settings_.headroom.bytes);
-    }
-  }
-  throw OutOfMemory{text(
-      "out of {} on device {}: cannot allocate {}; {}. The pool holds {}: {} live, {} wasted, {} "
-      "pending, {} cached, {} pinned",
-      outcome == Outcome::no_addresses ? "address space" : "memory", device_, format_size(size),
-      cause, format_size(stats.held_bytes), format_size(stats.live_bytes),
-      format_size(stats.wasted_bytes), format_size(stats.pending_bytes),
-      format_size(stats.cached_bytes), format_size(stats.pinned_bytes))};
 }
 
 }  // namespace millpond::detail

@@ -44,7 +44,8 @@ StreamCache& CacheDirectory::spare_cache() {
   }
   // Serials start far apart, so that a Block from a pool that is gone matches nothing here.
   static std::atomic<std::uint32_t> first_serial{0};
-  caches_.push_back(std::make_unique<StreamCache>(index, carving_, first_serial += 0x9e3779b9U));
+  caches_.push_back(
+      std::make_unique<StreamCache>(index, carving_, first_serial += 0x9e3779b9U, trace_));
   tables_.back()[index] = caches_.back().get();
   count_ = index + 1;
   return *spare_.emplace_back(caches_.back().get());

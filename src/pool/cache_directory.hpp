@@ -13,7 +13,7 @@ namespace millpond::detail {
 
 class alignas(128) CacheDirectory {
  public:
-  explicit CacheDirectory(Carving carving) : carving_{carving} {}
+  CacheDirectory(Carving carving, TraceSink trace) : carving_{carving}, trace_{trace} {}
 
   /// Probably the key's cache; null does not mean that there is none.
   [[nodiscard]] StreamCache* hint(CacheKey key) const noexcept {
@@ -69,6 +69,7 @@ class alignas(128) CacheDirectory {
   std::array<Hint, kHints> hints_;
 
   Carving carving_;
+  TraceSink trace_;
   std::vector<std::unique_ptr<StreamCache>> caches_;
   std::vector<std::vector<StreamCache*>> tables_;  // Outgrown ones stay: someone may be reading.
   std::map<CacheKey, StreamCache*> by_key_;

@@ -112,7 +112,8 @@ void PoolCore::reject(const BlockRef& block, const char* action) {
     const Records& records = cache->heap().records();
     for (Index index = 0; block.by_address() && index < records.capacity(); ++index) {
       const Record& record = records[index];
-      if (record.is_live() && record.address < address && address < record.address + record.size) {
+      if (record.is_live() && record.address < address &&
+          address < record.address + record.size()) {
         fail(ErrorCode::invalid_value, "cannot {} {:#x}: it is {} bytes into the block at {:#x}",
              action, address, address - record.address, record.address);
       }

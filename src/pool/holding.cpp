@@ -64,7 +64,7 @@ bool PoolCore::try_resize(Block& block, Bytes size, const Attachment& stream) {
     if (outcome == Outcome::served || outcome == Outcome::no_addresses || !block) {
       return outcome == Outcome::served;
     }
-    if (!ask_handler(size - block.size())) fail_out_of_memory(size - block.size(), outcome);
+    if (!ask_handler(size - block.size())) fail_out_of_memory(order, size - block.size(), outcome);
   }
 }
 
@@ -86,7 +86,8 @@ std::optional<PoolCore::Adopted> PoolCore::adopt(Address address, const KeepAliv
     fail(ErrorCode::invalid_value, "cannot take {:#x}: a buffer or a lease owns it", address);
   }
   if (orphaned_) home->keep_for_buffers(pool);
-  return Adopted{*block, home->timeline(), nullptr};
+  const bool streamless = idle_stream_ && idle_stream_->key() == home->key().stream;
+  return Adopted{*block, streamless ? nullptr : home->timeline(), nullptr};
 }
 
 void PoolCore::keep_for_buffers(const KeepAlive& pool) noexcept {

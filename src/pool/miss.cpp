@@ -155,7 +155,7 @@ Shortage Miss::remap(const Terms& terms, bool may_move) {
 
   Range result;
   try {
-    result = store_.backing().carry_out(plan);
+    result = store_.timed([&] { return store_.backing().carry_out(plan); });
   } catch (...) {
     const std::lock_guard lock{cache_};
     for (const FreeExtent& extent : own) cache_.heap().add(extent.range, extent.stamp);

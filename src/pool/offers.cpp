@@ -11,6 +11,7 @@ Offers offers_for(Store& store, StreamCache& cache, Bytes size, std::vector<Free
   const bool pinned = cache.is_pinned();
   if (pinned) offers.movable = offers.usable;
 
+  cache.heap().give_up_scratch();
   own = cache.heap().extents().free_extents(std::min(size, kMiB), RunEnds::include);
   for (const FreeExtent& extent : own) offers.own.push_back(extent.range);
   offers.usable.insert(offers.usable.end(), offers.own.begin(), offers.own.end());

@@ -3,9 +3,12 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstdlib>
 #include <numeric>
 
+#include "base/messages.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "pool/access.hpp"
@@ -34,8 +37,30 @@ struct Key {
   std::string_view name;
   std::string_view expected;
   bool (*read)(std::string_view value, Settings&);
-  std::string (*write)(const Settings&);
+  std::string (*write)(const Settings&);  ///< Empty if it is not set.
+  bool keeps_case = false;
 };
+
+template <std::optional<std::string> Outputs::* kPath>
+constexpr Key path_key(std::string_view name) {
+  return {name, "a path, in which % comes only before p, r or %; or none",
+          [](std::string_view value, Settings& s) {
+            s.outputs.*kPath = lower_case(value) == "none" ? "" : value;
+            return expand_path(value).has_value();
+          },
+          [](const Settings& s) -> std::string {
+            return s.outputs.*kPath == "" ? "none" : (s.outputs.*kPath).value_or("");
+          },
+          true};
+}
+
+constexpr auto kLevels =
+    std::to_array<std::pair<std::string_view, LogLevel>>({{"debug", LogLevel::debug},
+                                                          {"info", LogLevel::info},
+                                                          {"warning", LogLevel::warning},
+                                                          {"warn", LogLevel::warning},
+                                                          {"error", LogLevel::error},
+                                                          {"off", kNoMessages}});
 
 constexpr auto kKeys = std::to_array<Key>({
     {"limit", "a size above zero (8GiB), a share of the device (50%) or none",
@@ -82,6 +107,47 @@ constexpr auto kKeys = std::to_array<Key>({
        return duration.has_value();
      },
      [](const Settings& s) { return text("{}ms", s.max_wait.count()); }},
+    path_key<&Outputs::log>("log"),
+    path_key<&Outputs::trace>("trace"),
+    path_key<&Outputs::metrics>("metrics"),
+    {"log_interval", "a time of 1ms or more, such as 100ms or 5s",
+     [](std::string_view value, Settings& s) {
+       s.outputs.interval = parse_duration(value);
+       return s.outputs.interval >= std::chrono::milliseconds{1};
+     },
+     [](const Settings& s) {
+       return s.outputs.interval ? text("{}ms", s.outputs.interval->count()) : "";
+     }},
+    {"log_size", "a size of 64KiB or more",
+     [](std::string_view value, Settings& s) {
+       return (s.outputs.log_size = parse_size(value)) >= 64 * kKiB;
+     },
+     [](const Settings& s) {
+       return s.outputs.log_size ? format_exact_size(*s.outputs.log_size) : "";
+     }},
+    {"log_parts", "a number from 2 to 1000",
+     [](std::string_view value, Settings& s) {
+       unsigned parts = 0;
+       const char* end = std::to_address(value.end());
+       const bool whole = std::from_chars(std::to_address(value.begin()), end, parts).ptr == end;
+       s.outputs.log_parts = parts;
+       return whole && parts >= 2 && parts <= 1000;
+     },
+     [](const Settings& s) { return s.outputs.log_parts ? text("{}", *s.outputs.log_parts) : ""; }},
+    {"log_level", "debug, info, warning, error or off",
+     [](std::string_view value, Settings& s) {
+       s.outputs.level.reset();
+       for (const auto& [name, level] : kLevels) {
+         if (value == name) s.outputs.level = level;
+       }
+       return s.outputs.level.has_value();
+     },
+     [](const Settings& s) {
+       for (const auto& [name, level] : kLevels) {
+         if (s.outputs.level == level) return std::string{name};
+       }
+       return std::string{};
+     }},
 });
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
@@ -116,7 +182,7 @@ void apply(std::string_view item, Settings& settings) {
   }
   const Key& key = key_named(lower_case(trimmed(item.substr(0, equals))));
   const std::string_view value = trimmed(item.substr(equals + 1));
-  if (!key.read(lower_case(value), settings)) {
+  if (!key.read(key.keeps_case ? std::string{value} : lower_case(value), settings)) {
     fail(ErrorCode::invalid_value, "option {} is {}, but must be {}", key.name, quote(value),
          key.expected);
   }
@@ -135,9 +201,18 @@ Settings Settings::on_device(Bytes memory) const {
 }
 
 const Settings& settings_of(const Options& options) noexcept {
-  static constexpr Settings kDefaults;
   const Settings* settings = Access::inside(options);
-  return settings != nullptr ? *settings : kDefaults;
+  return settings != nullptr ? *settings : immortal<Settings>();
+}
+
+Settings with_environment_outputs(Settings settings) {
+  const Options environment = Options::parse(environment_options());
+  settings.outputs.fall_back_on(settings_of(environment).outputs);
+  return settings;
+}
+
+std::string trace_path_of(const Options& options) {
+  return expand_path(settings_of(options).outputs.trace.value_or("")).value_or("");
 }
 
 std::string environment_options() {
@@ -160,14 +235,16 @@ Options Options::parse(std::string_view text) {
     text.remove_prefix(std::min(item.size() + 1, text.size()));
     if (!detail::trimmed(item).empty()) detail::apply(detail::trimmed(item), *settings);
   }
+  settings->outputs.require_distinct_paths();
   return detail::Access::wrap(std::move(settings));
 }
 
 std::string to_string(const Options& options) {
   std::string result;
   for (const detail::Key& key : detail::kKeys) {
-    result += detail::text("{}{}={}", result.empty() ? "" : ",", key.name,
-                           key.write(detail::settings_of(options)));
+    const std::string value = key.write(detail::settings_of(options));
+    if (!value.empty())
+      result += detail::text("{}{}={}", result.empty() ? "" : ",", key.name, value);
   }
   return result;
 }

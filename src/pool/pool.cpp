@@ -85,6 +85,13 @@ Pool Pool::make_private() const {
 
 void Pool::read(Stats& stats) const { stats = handle_->core->stats(); }
 
+Snapshot Pool::snapshot() const {
+  return Access::wrap(
+      std::make_shared<const detail::Reading>(handle_->core->census({.blocks = true})));
+}
+
+void Pool::reset_peaks() const { handle_->core->reset_peaks(); }
+
 Context Pool::context() const { return Access::wrap(handle_->core->context()); }
 
 Options Pool::options() const {

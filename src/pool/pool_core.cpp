@@ -21,7 +21,8 @@ PoolCore::PoolCore(ContextPtr context, const DeviceInfo& device, const Settings&
     : settings_{settings.on_device(device.memory)},
       device_{context->device()},
       context_handle_{context->handle()},
-      store_{open_backing(settings.backing, context, device)},
+      trace_{TraceFile::at(settings.outputs.trace.value_or("")), device_},
+      store_{open_backing(settings.backing, context, device), trace_},
       context_{std::move(context)},
       leases_{settings_.lease_limit.bytes} {
   settings_.backing = store_.backing().kind();
@@ -38,6 +39,7 @@ Bytes PoolCore::trim(Bytes keep, Deadline deadline) {
       const Bytes& held = store_.backing().counters().held;
       if (held <= keep) return released;
       follow_reset();
+      const Changes changes{*this, 0};
       const Bytes before = held;
       store_.collect();
       store_.drain(nullptr);
@@ -47,13 +49,18 @@ Bytes PoolCore::trim(Bytes keep, Deadline deadline) {
       released += before - held;
       if (held > keep) outstanding = store_.outstanding(true);
     }
-    if (waits == kMostTrimWaits || !wait_for(std::move(outstanding), Until::all, deadline)) {
+    if (waits == kMostTrimWaits || !wait(std::move(outstanding), Until::all, deadline)) {
       return released;
     }
   }
 }
 
 bool PoolCore::close(Deadline deadline) noexcept try {
+  std::unique_lock lock{mutex_};
+  const std::shared_ptr<Monitor> monitor = std::exchange(monitor_, nullptr);
+  lock.unlock();
+  if (monitor) monitor->finish();
+
   std::shared_ptr<const OutOfMemoryHandler> handler;  // The user's destructors run unlocked.
   {
     const Locked locked{*this};
@@ -66,6 +73,7 @@ bool PoolCore::close(Deadline deadline) noexcept try {
       }
     }
   }
+  if (trace_.file != nullptr) trace_.file->flush();
   trim(0, deadline);
   return stats().held_bytes == 0;
 } catch (const std::exception&) {
@@ -103,11 +111,6 @@ void PoolCore::enable_peer_access(const ContextPtr& peer) {
 PinPtr PoolCore::make_pin() {
   const Locked locked{*this};
   return pins_.make_private();
-}
-
-Stats PoolCore::stats() {
-  const Locked locked{*this};
-  return store_.read_counters();
 }
 
 ContextPtr PoolCore::context() {

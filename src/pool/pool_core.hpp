@@ -15,12 +15,14 @@
 #include "pool/settings.hpp"
 #include "pool/store.hpp"
 #include "pool/wait.hpp"
+#include "stats/monitor.hpp"
 
 namespace millpond::detail {
 
-/// Lock order: the pool's mutex, then either caches' locks or one timeline's. Only the holder of
-/// the mutex takes several caches' locks. No thread holds two pools' mutexes; none holds any lock
-/// while it waits for a fence or calls the user; none holds a cache's lock over a driver call.
+/// Lock order: the monitor's, the pool's mutex, then either caches' locks or one timeline's. Only
+/// the holder of the mutex takes several caches' locks. No thread holds two pools' mutexes; none
+/// holds any lock while it waits for a fence or calls the user; none holds a cache's lock over a
+/// driver call.
 class PoolCore {
  public:
   PoolCore(ContextPtr context, const DeviceInfo& device, const Settings& settings);
@@ -85,12 +87,15 @@ class PoolCore {
     }
   }
 
+  /// The same for a stream that is capturing.
+  void pin_to_capture(const BlockRef& block, CUstream stream);
+
   /// Lets anyone free a buffer's block. Until then the pool keeps `token`.
   void leak(const BlockRef& block, std::shared_ptr<void> token);
 
   struct Adopted {
     Block block;
-    TimelinePtr stream;
+    TimelinePtr stream;           ///< Null if it was allocated with none.
     std::shared_ptr<void> token;  ///< Null unless it was leaked.
   };
   /// Gives a buffer the block at `address`. Empty if none is live there; throws if a buffer has it.
@@ -108,7 +113,11 @@ class PoolCore {
   void set_handler(OutOfMemoryHandler handler);
   void enable_peer_access(const ContextPtr& peer);
   PinPtr make_pin();
+  /// Starts the log and the metrics, if there are any.
+  void start_monitor(const DeviceInfo& device);
   Stats stats();
+  Reading census(Census what);
+  void reset_peaks();
   ContextPtr context();
   /// May be that of a context that is gone, until context() is next called.
   [[nodiscard]] CUcontext context_handle() const noexcept { return context_handle_.load(); }
@@ -129,6 +138,21 @@ class PoolCore {
     HeldMessages messages_;
     std::lock_guard<std::mutex> lock_;
     RelaxedCaptureMode relaxed_;
+  };
+
+  /// Reports the pages that were created, moved and released while it lived, under the lock.
+  class Changes {
+   public:
+    Changes(PoolCore& core, Bytes request) noexcept
+        : core_{core}, request_{request}, before_{core.store_.backing().counters()} {}
+    Changes(const Changes&) = delete;
+    Changes& operator=(const Changes&) = delete;
+    ~Changes();
+
+   private:
+    PoolCore& core_;
+    Bytes request_;
+    BackingCounters before_;
   };
 
   /// An allocation on the slow path.
@@ -185,11 +209,13 @@ class PoolCore {
   Attempt attempt(const Order& order);
   Bytes largest_now(const Order& order);
   bool ask_handler(Bytes size);
-  [[noreturn]] void fail_out_of_memory(Bytes size, Outcome outcome);
+
+  // observe.cpp
+  bool wait(Outstanding outstanding, Until until, Deadline deadline);
+  [[noreturn]] void fail_out_of_memory(const Order& order, Bytes size, Outcome outcome);
 
   // holding.cpp
   void drop_slowly(BlockRef block, Holder holder) noexcept;
-  void pin_to_capture(const BlockRef& block, CUstream stream);
 
   // deallocate.cpp
   void deallocate_slowly(BlockRef block, const Attachment& stream);
@@ -205,6 +231,7 @@ class PoolCore {
   Settings settings_;
   int device_;
   std::atomic<CUcontext> context_handle_;
+  TraceSink trace_;
   Store store_;
 
   std::mutex mutex_;
@@ -213,6 +240,8 @@ class PoolCore {
   std::shared_ptr<const OutOfMemoryHandler> handler_;
   std::shared_ptr<const Attachment> idle_stream_;  // Never has work, so its free bytes have passed.
   std::unordered_map<Address, std::shared_ptr<void>> leaked_;
+  std::shared_ptr<Monitor> monitor_;
+  Bytes device_free_ = 0;  // When the driver was last asked.
   bool orphaned_ = false;  // The last Pool has gone.
   Quota leases_;           // Kept only under a lease_limit.
 };

@@ -53,7 +53,10 @@ std::shared_ptr<PoolCore> open_pool(const ContextPtr& context, const Settings& s
   require_alive(*context);
   auto& registry = immortal<Registry>();
   registry.retry_lingering();
-  auto core = std::make_shared<PoolCore>(context, describe_device(context->device()), settings);
+  const Settings resolved = with_environment_outputs(settings);
+  if (resolved.outputs.level) set_log_level(*resolved.outputs.level);
+  const DeviceInfo device = describe_device(context->device());
+  auto core = std::make_shared<PoolCore>(context, device, resolved);
   // In a forked child the registry keeps its copy, so nothing is destroyed.
   std::shared_ptr<PoolCore> open{core.get(), [core, &registry](PoolCore* /*same*/) mutable {
                                    if (in_forked_child()) return;
@@ -62,6 +65,7 @@ std::shared_ptr<PoolCore> open_pool(const ContextPtr& context, const Settings& s
                                    core.reset();
                                  }};
   registry.add({core, open});
+  core->start_monitor(device);
   return {core.get(), [open](PoolCore* same) mutable {
             if (!in_forked_child()) same->keep_for_buffers(open);
             open.reset();

@@ -7,6 +7,7 @@
 
 #include "backing/backing.hpp"
 #include "base/bits.hpp"
+#include "stats/outputs.hpp"
 
 namespace millpond {
 class Options;
@@ -28,17 +29,26 @@ struct Settings {
   bool cache = true;
   Bytes page_size = 0;  ///< 0 follows the size of the pool.
   std::chrono::milliseconds max_wait = std::chrono::seconds{10};
+  Outputs outputs;
 
   Bytes device_memory = 0;  ///< Not an option: on_device fills it in.
 
   /// The most that the pool could ever hold.
-  [[nodiscard]] Bytes ceiling() const noexcept { return std::min(limit.bytes, device_memory); }
+  [[nodiscard]] Bytes ceiling() const noexcept {
+    return std::min({limit.bytes, device_memory, Record::kLargestSize});
+  }
 
   /// The same with every amount in bytes.
   [[nodiscard]] Settings on_device(Bytes memory) const;
 };
 
 const Settings& settings_of(const Options& options) noexcept;
+
+/// The same with the outputs that it leaves unset taken from MILLPOND_CONF.
+Settings with_environment_outputs(Settings settings);
+
+/// The trace that the options write, or nothing.
+MILLPOND_PRIVATE std::string trace_path_of(const Options& options);
 
 /// The value of MILLPOND_CONF, or nothing. Throws, naming the variable, if it does not parse.
 MILLPOND_PRIVATE std::string environment_options();

@@ -16,6 +16,7 @@ constexpr std::uint64_t kMissesUntilIdle = 64;
 std::vector<FreeExtent> poll_and_list(std::unique_lock<StreamCache>& lock, Bytes least,
                                       RunEnds run_ends) {
   StreamCache& cache = *lock.mutex();
+  cache.heap().give_up_scratch();
   if (!cache.heap().extents().has_free()) return {};
   const Stamp newest = cache.heap().newest();
   lock.unlock();  // No driver call under a cache's lock: hits must go on.
@@ -30,17 +31,31 @@ bool has_passed(const StreamCache& cache, const FreeExtent& extent) {
 
 }  // namespace
 
-const Stats& Store::read_counters() {
+const Stats& Store::read_counters(const std::function<void(StreamCache&)>& visit) {
   // All locked at once, so that no instant falls in one cache's window and another's next.
   Ledger::Window window;
+  std::exception_ptr failure;
   for (StreamCache* cache : caches_.in_use()) cache->lock();
   for (StreamCache* cache : caches_.in_use()) {
     if (cache->usage().allocations != 0) cache->idle_misses = 0;
-    window.add(cache->usage(), cache->heap().extents().owned_bytes(), cache->is_pinned());
+    window.add(cache->usage(), cache->tags(), cache->heap().extents().owned_bytes(),
+               cache->is_pinned());
+    try {
+      if (visit) visit(*cache);
+    } catch (...) {
+      failure = std::current_exception();
+    }
     cache->unlock();
   }
   ledger_.close(window, backing_->counters());
+  if (failure) std::rethrow_exception(failure);
   return ledger_.stats();
+}
+
+std::vector<Range> Store::free_ranges() const {
+  std::vector<Range> ranges = shared_.ranges();
+  draining_.for_each([&](const Range& range) { ranges.push_back(range); });
+  return ranges;
 }
 
 void Store::add_pending(PendingBlock block) {
@@ -84,7 +99,8 @@ void Store::collect_ranges() {
 
   std::vector<Address> due = aliases_.take_passed();
   due.insert(due.end(), stuck_aliases_.begin(), stuck_aliases_.end());
-  std::erase_if(due, [this](Address source) { return backing_->drop_alias(source); });
+  std::erase_if(
+      due, [this](Address source) { return timed([&] { return backing_->drop_alias(source); }); });
   stuck_aliases_ = std::move(due);
 }
 
@@ -172,7 +188,8 @@ void Store::release(Bytes goal) {
   std::vector<Range> idle = shared_.ranges();
   // Smallest first, which leaves the ranges that are most use as they are.
   std::sort(idle.begin(), idle.end(), [](auto& a, auto& b) { return a.size() < b.size(); });
-  for (const Range& range : merged(backing_->release(idle, goal))) shared_.remove(range);
+  for (const Range& range : merged(timed([&] { return backing_->release(idle, goal); })))
+    shared_.remove(range);
 }
 
 Outstanding Store::outstanding(bool last) const {
@@ -194,8 +211,7 @@ void Store::forget_everything() {
 }
 
 void Store::validate() {
-  std::vector<Range> ranges = shared_.ranges();
-  draining_.for_each([&](const Range& range) { ranges.push_back(range); });
+  std::vector<Range> ranges = free_ranges();
   Bytes pending = 0;
   for (StreamCache* cache : caches_.in_use()) {
     const std::lock_guard lock{*cache};

@@ -1,6 +1,7 @@
 // Everything in a pool that is not one stream's own, and how bytes pass between streams.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -19,16 +20,29 @@ namespace millpond::detail {
 /// Needs the pool's lock and relaxed capture mode, except for the directory's own look-ups.
 class Store {
  public:
-  explicit Store(std::unique_ptr<Backing> backing)
-      : caches_{backing->carving()}, backing_{std::move(backing)} {}
+  Store(std::unique_ptr<Backing> backing, TraceSink trace)
+      : caches_{backing->carving(), trace}, backing_{std::move(backing)} {}
 
   CacheDirectory& caches() noexcept { return caches_; }
   Backing& backing() noexcept { return *backing_; }
   RangeSet& shared() noexcept { return shared_; }
   Ledger& ledger() noexcept { return ledger_; }
 
-  /// Reads every cache at one instant. Do so before held changes.
-  const Stats& read_counters();
+  /// Reads every cache at one instant. Do so before held changes. `visit` sees each as it was then.
+  const Stats& read_counters(const std::function<void(StreamCache&)>& visit = {});
+
+  /// Runs the backing's calls to the driver, and counts their time.
+  template <typename Calls>
+  auto timed(Calls calls) {
+    const auto start = std::chrono::steady_clock::now();
+    auto result = calls();
+    ledger_.note_driver_time(std::chrono::steady_clock::now() - start);
+    return result;
+  }
+
+  [[nodiscard]] const std::vector<PendingBlock>& parked() const noexcept { return parked_; }
+  /// The free bytes that no cache has.
+  [[nodiscard]] std::vector<Range> free_ranges() const;
 
   /// Queues a block, or settles it if it waits for nobody.
   void add_pending(PendingBlock block);

@@ -13,7 +13,9 @@ Stream::Stream(std::shared_ptr<const Attachment> attachment) noexcept
     : attachment_{std::move(attachment)} {}
 
 Stream::Stream(const Context& context)
-    : attachment_{std::make_shared<Attachment>(Access::inside(context))} {}
+    : attachment_{std::make_shared<Attachment>(Access::inside(context))} {
+  attachment_->timeline()->owner = attachment_;
+}
 
 Stream Stream::attach(const Context& context, CUstream_st* handle, NullStream null) {
   return Stream{std::make_shared<Attachment>(Access::inside(context),

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "placement/invariant.hpp"
+#include "pool/timelines.hpp"
 
 namespace millpond::detail {
 
@@ -59,16 +60,16 @@ std::optional<Block> StreamCache::change_holder(const BlockRef& block, Holder fr
   record.holder = to;
   if (from == Holder::caller) ++held_by_buffers_;
   Block described;
-  Access::describe(described, heap_.placement_of(index), record.size, index_, record.serial);
+  Access::describe(described, heap_.placement_of(index), record.size(), index_, record.serial);
   return described;
 }
 
 void StreamCache::seat(Range range, Bytes size, Block& block) {
   if (!block) return hand_out(heap_.occupy(range, size, serial_), size, Holder::growable, block);
   const BlockRef old = Access::ref(block);
+  count_free(heap_.records()[old.record], key_.stream);
   const Placement placement = heap_.reseat(old.record, range, size, timeline_->now());
-  usage_.free(block.size(), block.size() + block.wasted_bytes());
-  usage_.allocate(size, placement.taken);
+  count_allocation(placement, size, false);
   Access::describe(block, placement, size, index_, old.serial);
 }
 
@@ -77,12 +78,28 @@ const Record* StreamCache::record_of(const BlockRef& block) {
   return index != kNone ? &heap_.records()[index] : nullptr;
 }
 
+void StreamCache::watch_allocation(Index index, bool is_new) noexcept {
+  Record& record = heap_.records()[index];
+  if (const TagId tag = is_new ? current_tag() : 0; tag != 0 && tags_.open(tag, usage_)) {
+    record.give_tag(tag);
+    watched_ = true;
+  }
+  tags_.allocate(record.tag(), record.size());
+  trace_.write(TraceAction::allocate, record, number_of(key_.stream));
+}
+
+void StreamCache::watch_free(const Record& record, StreamKey stream) noexcept {
+  tags_.free(record.tag(), record.size());
+  trace_.write(TraceAction::free, record, number_of(stream));
+}
+
 void StreamCache::open(CacheKey key, TimelinePtr timeline, const PinPtr& pin) {
   const std::lock_guard lock{lock_};
   key_ = key;
   timeline_ = std::move(timeline);
   pin_ = pin;
   idle_misses = 0;
+  usage_.peak_live = 0;
   heap_.forget_stamps();
 }
 
@@ -99,6 +116,9 @@ bool StreamCache::try_close() {
 void StreamCache::abandon() {
   decltype(users_) old_users;
   const std::lock_guard lock{lock_};
+  for (Index index = 0; index < heap_.records().capacity(); ++index) {
+    if (heap_.records()[index].is_live()) count_free(heap_.records()[index], key_.stream);
+  }
   heap_ = Heap{heap_.carving()};
   usage_ = {};
   key_ = {};
@@ -126,8 +146,9 @@ std::optional<PendingBlock> StreamCache::make_pending(const BlockRef& block,
     users_.erase(declared);
   }
   record.life = Life::pending;
-  if (holder == Holder::lease) usage_.leased -= record.size;
-  usage_.make_pending(record.size, pending.taken);
+  if (holder == Holder::lease) usage_.leased -= record.size();
+  usage_.pending += pending.taken;
+  count_free(record, user ? user->key() : key_.stream);
   heap_.note(pending.stamp);
   return pending;
 }
@@ -154,8 +175,8 @@ void StreamCache::validate() const {
   const Records& records = heap_.records();
   for (Index index = 0; index < records.capacity(); ++index) {
     const Record& record = records[index];
-    if (record.is_live()) sum.allocate(record.size, heap_.taken_by(record));
-    if (record.is_live() && record.holder == Holder::lease) sum.lease(record.size);
+    if (record.is_live()) sum.allocate(record.size(), heap_.taken_by(record));
+    if (record.is_live() && record.holder == Holder::lease) sum.lease(record.size());
     if (record.life == Life::pending) sum.pending += heap_.taken_by(record);
     invariant((record.life == Life::shared) == users_.contains(index), "shared blocks have users");
   }

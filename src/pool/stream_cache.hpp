@@ -13,6 +13,9 @@
 #include "pool/access.hpp"
 #include "pool/pin.hpp"
 #include "pool/timeline.hpp"
+#include "stats/tag_book.hpp"
+#include "stats/tags.hpp"
+#include "stats/trace_file.hpp"
 #include "stats/usage.hpp"
 
 namespace millpond::detail {
@@ -54,8 +57,12 @@ struct PendingBlock {
 /// the key, checked under the lock, says whether it is still the right one.
 class alignas(128) StreamCache {
  public:
-  StreamCache(Index index, Carving carving, std::uint32_t first_serial)
-      : serial_{first_serial}, index_{index}, heap_{carving} {}
+  StreamCache(Index index, Carving carving, std::uint32_t first_serial, TraceSink trace)
+      : watched_{trace.file != nullptr},
+        serial_{first_serial},
+        index_{index},
+        heap_{carving},
+        trace_{trace} {}
 
   /// `bare` also refuses while a free is waiting for the stream's next call to be fenced.
   [[gnu::always_inline]] bool try_allocate(CacheKey key, Request request, Holder holder,
@@ -88,8 +95,13 @@ class alignas(128) StreamCache {
     if (!is_plain(record, holder) || keep_alive_) [[unlikely]]
       return false;
     --held_by_buffers_;
-    if (holder == Holder::lease) usage_.leased -= heap_.records()[record].size;
-    release(record, timeline_->now());
+    if (holder != Holder::lease) {
+      release(record, timeline_->now());
+      return true;
+    }
+    usage_.leased -= heap_.records()[record].size();
+    count_free(heap_.records()[record], key_.stream);
+    heap_.free_lease(record, timeline_->now());
     return true;
   }
 
@@ -144,9 +156,12 @@ class alignas(128) StreamCache {
   void unlock() noexcept { lock_.unlock(); }
   Heap& heap() noexcept { return heap_; }
   Usage& usage() noexcept { return usage_; }
+  TagBook& tags() noexcept { return tags_; }
+  [[nodiscard]] const Histogram& sizes() const noexcept { return sizes_; }
 
   [[gnu::always_inline]] bool place(Request request, Holder holder, Block& block) {
-    const Placement placement = heap_.allocate(request, serial_);
+    const Placement placement = holder == Holder::lease ? heap_.allocate_lease(request, serial_)
+                                                        : heap_.allocate(request, serial_);
     if (!placement) [[unlikely]]
       return false;
     hand_out(placement, request.size, holder, block);
@@ -172,9 +187,29 @@ class alignas(128) StreamCache {
            heap_.records()[record].holder == holder;
   }
 
+  [[gnu::always_inline]] void count_allocation(const Placement& placement, Bytes size,
+                                               bool is_new) noexcept {
+    if (watched_ || tags_in_use()) [[unlikely]]
+      watch_allocation(placement.record, is_new);
+    usage_.allocate(size, placement.taken);
+    usage_.live_by_tier[static_cast<std::size_t>(placement.tier)].raise(size);
+    sizes_.add(size);
+  }
+
+  [[gnu::always_inline]] void count_free(const Record& record, StreamKey stream) noexcept {
+    if (watched_) [[unlikely]]
+      watch_free(record, stream);
+    usage_.free(record.size(), heap_.taken_by(record));
+    usage_.live_by_tier[static_cast<std::size_t>(record.tier())].now -= record.size();
+  }
+
+  // Under the lock, so that the trace has a block's free before its address is handed out again.
+  void watch_allocation(Index index, bool is_new) noexcept;
+  void watch_free(const Record& record, StreamKey stream) noexcept;
+
   [[gnu::always_inline]] void hand_out(const Placement& placement, Bytes size, Holder holder,
                                        Block& block) noexcept {
-    usage_.allocate(size, placement.taken);
+    count_allocation(placement, size, true);
     if (holder != Holder::caller) {
       heap_.records()[placement.record].holder = holder;
       ++held_by_buffers_;
@@ -196,13 +231,13 @@ class alignas(128) StreamCache {
   }
 
   [[gnu::always_inline]] void release(Index index, Stamp stamp) noexcept {
-    const Record& record = heap_.records()[index];
-    usage_.free(record.size, heap_.taken_by(record));
+    count_free(heap_.records()[index], key_.stream);
     heap_.free(index, stamp);
   }
 
   BiasedLock lock_;
   bool abandoned_ = false;
+  bool watched_;  // There is a trace, or a block here has had a tag.
   std::uint32_t serial_;
   Index index_;
   CacheKey key_;
@@ -211,6 +246,9 @@ class alignas(128) StreamCache {
   KeepAlive keep_alive_;
   Usage usage_;
   Heap heap_;
+  Histogram sizes_;
+  TagBook tags_;
+  TraceSink trace_;
   std::weak_ptr<Pin> pin_;
   std::unordered_map<Index, Users> users_;  // Of the records that are shared.
 };

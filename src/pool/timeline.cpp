@@ -49,12 +49,12 @@ void Timeline::fence_attached(Stamp stamp) noexcept {
   if (stamp > recorded_ && is_attached() && !notice_end_of_context()) record_attached();
 }
 
-Event Timeline::mark() {
+Timeline::Mark Timeline::mark() {
   const std::lock_guard lock{lock_};
-  if (!is_attached() || notice_end_of_context() || is_capturing(handle_)) return nullptr;
-  Event event = make_event(context_);
-  check(api().cuEventRecord(event.get(), handle_), "cuEventRecord");
-  return event;
+  if (!is_attached() || notice_end_of_context()) return {};
+  Mark mark{make_event(context_), capture_of(handle_).id};
+  check(api().cuEventRecord(mark.event.get(), handle_), "cuEventRecord");
+  return mark;
 }
 
 std::optional<Capture> Timeline::capture() {

@@ -61,8 +61,15 @@ class alignas(128) Timeline {
   /// Records a fence for `stamp` if it lacks one and the stream is attached and not capturing.
   void fence_attached(Stamp stamp) noexcept;
 
-  /// An event after all that the stream has so far. Null unless it is attached and not capturing.
-  Event mark();
+  struct Mark {
+    Event event;                ///< Null unless the stream is attached.
+    std::uint64_t capture = 0;  ///< It means something only to streams in this capture, or in none.
+  };
+  /// After all that the stream has so far.
+  Mark mark();
+
+  /// The Attachment that made the stream, if one did. Set before anything is allocated on it.
+  std::weak_ptr<const void> owner;
 
   /// Empty unless the stream is attached and capturing.
   std::optional<Capture> capture();

@@ -19,6 +19,9 @@ constexpr StreamKey make_key(KeyKind kind, std::uint64_t number) {
 
 constexpr bool is_legacy(StreamKey key) { return key >> 60 == make_key(KeyKind::legacy, 0) >> 60; }
 
+/// What a trace calls it.
+constexpr std::uint64_t number_of(StreamKey key) { return is_legacy(key) ? 0 : key; }
+
 TimelinePtr stream_timeline(StreamKey id, CUstream handle);
 TimelinePtr legacy_timeline(CUcontext context);
 TimelinePtr unknown_timeline(CUcontext context);

@@ -3,14 +3,36 @@
 
 #include <utility>
 
+#include "stats/tags.hpp"
+
 namespace millpond::detail {
 namespace {
 
 void raise(std::uint64_t& peak, Bytes value) noexcept { peak = std::max(peak, value); }
 
+using Field = std::uint64_t Stats::*;
+
+constexpr auto kPeaks = std::to_array<std::pair<Field, Field>>({
+    {&Stats::peak_live_bytes, &Stats::live_bytes},
+    {&Stats::peak_wasted_bytes, &Stats::wasted_bytes},
+    {&Stats::peak_pending_bytes, &Stats::pending_bytes},
+    {&Stats::peak_cached_bytes, &Stats::cached_bytes},
+    {&Stats::peak_pinned_bytes, &Stats::pinned_bytes},
+    {&Stats::peak_held_bytes, &Stats::held_bytes},
+    {&Stats::peak_leased_bytes, &Stats::leased_bytes},
+});
+
 }  // namespace
 
-void Ledger::Window::add(Usage& usage, Bytes owned, bool pinned) noexcept {
+// With room for tags that are made before the caches are locked.
+Ledger::Window::Window() : tags_(tags_in_use() ? tag_count() + 16 : 1) {}
+
+void Ledger::Window::add(Usage& usage, TagBook& tags, Bytes owned, bool pinned) noexcept {
+  tags.end_window(usage, tags_);
+  for (std::size_t tier = 0; tier < usage.live_by_tier.size(); ++tier) {
+    sum_.live_by_tier[tier].most += usage.live_by_tier[tier].most;
+  }
+  raise(usage.peak_live, usage.most_live);
   sum_.live += usage.live;
   sum_.wasted += usage.wasted;
   sum_.pending += usage.pending;
@@ -30,7 +52,7 @@ void Ledger::Window::add(Usage& usage, Bytes owned, bool pinned) noexcept {
   usage.begin_window();
 }
 
-void Ledger::close(const Window& window, const BackingCounters& backing) noexcept {
+void Ledger::close(const Window& window, const BackingCounters& backing) {
   const Usage& sum = window.sum_;
   stats_.live_bytes = sum.live;
   stats_.wasted_bytes = sum.wasted;
@@ -53,6 +75,35 @@ void Ledger::close(const Window& window, const BackingCounters& backing) noexcep
   stats_.pages_created = backing.created;
   stats_.pages_moved = backing.moved;
   stats_.pages_released = backing.released;
+
+  for (std::size_t tier = 0; tier < tier_peaks_.size(); ++tier) {
+    raise(tier_peaks_[tier], sum.live_by_tier[tier].most);
+  }
+  tag_peaks_.resize(std::max(tag_peaks_.size(), window.tags_.size()));
+  for (std::size_t tag = 0; tag < window.tags_.size(); ++tag)
+    raise(tag_peaks_[tag], window.tags_[tag].own);
+  if (stats_.peak_live_bytes <= peak_.live) return;
+  peak_.live_by_tag.clear();
+  for (const TagBook::Peaks& tag : window.tags_) peak_.live_by_tag.push_back(tag.at_total);
+  peak_.seen = std::chrono::steady_clock::now();
+  peak_.live = stats_.peak_live_bytes;
+  peak_.held = backing.held;
+}
+
+void Ledger::reset_peaks() {
+  earlier_stats_ = lifetime_stats();
+  if (peak_.live > earlier_peak_.live) earlier_peak_ = std::move(peak_);
+  for (const auto& [peak, now] : kPeaks) stats_.*peak = stats_.*now;
+  // The next reading fills these in.
+  peak_ = {};
+  tier_peaks_ = {};
+  tag_peaks_.clear();
+}
+
+Stats Ledger::lifetime_stats() const noexcept {
+  Stats stats = stats_;
+  for (const auto& [peak, now] : kPeaks) raise(stats.*peak, earlier_stats_.*peak);
+  return stats;
 }
 
 void Ledger::note_pending(Bytes total) noexcept {

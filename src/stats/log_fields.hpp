@@ -1,24 +1,29 @@
 // Typed access to a log line's JSON, with errors that name the field. For log_reader.cpp alone.
 #pragma once
 
-#include <simdjson.h>
-
+#include <array>
 #include <optional>
 #include <string_view>
 
 #include "base/text.hpp"
 #include "stats/line_reader.hpp"
 
+#ifdef MILLPOND_SIMDJSON
+#include "stats/json_fast.hpp"
+#else
+#include "stats/json_plain.hpp"
+#endif
+
 namespace millpond::detail {
 
 class LogValue {
  public:
-  LogValue(simdjson::dom::element element, std::string_view name, const LineReader& lines)
+  LogValue(JsonNode element, std::string_view name, const LineReader& lines)
       : element_{element}, name_{name}, lines_{&lines} {}
 
   [[nodiscard]] std::uint64_t whole() const {
     std::uint64_t value = 0;
-    if (element_.get(value) == simdjson::SUCCESS) [[likely]] {
+    if (element_.get(value)) [[likely]] {
       return value;
     }
     // Tools that rewrite JSON turn 4096 into 4096.0.
@@ -40,32 +45,38 @@ class LogValue {
   /// Calls visit(name, value) for each field that is not null.
   template <typename Visit>
   void each_field(Visit visit) const {
-    for (const auto [name, value] : as<simdjson::dom::object>("an object")) {
+    if (!element_.is_object()) refuse("an object");
+    element_.each_field([&](std::string_view name, JsonNode value) {
       if (!value.is_null()) visit(name, LogValue{value, name, *lines_});
-    }
+      return false;
+    });
   }
 
   template <typename Visit>
   void each_item(Visit visit) const {
-    for (const auto item : as<simdjson::dom::array>("an array")) {
-      visit(LogValue{item, name_, *lines_});
-    }
+    if (!element_.is_array()) refuse("an array");
+    element_.each_item([&](JsonNode item) { visit(LogValue{item, name_, *lines_}); });
   }
 
   [[nodiscard]] std::pair<std::uint64_t, std::uint64_t> pair() const {
-    const auto items = as<simdjson::dom::array>("an array of pairs");
-    if (items.size() != 2) refuse("an array of pairs");
-    auto item = items.begin();
-    const std::uint64_t first = LogValue{*item, name_, *lines_}.whole();
-    return {first, LogValue{*++item, name_, *lines_}.whole()};
+    std::array<std::uint64_t, 2> numbers{};
+    std::size_t count = 0;
+    if (element_.is_array())
+      each_item([&](const LogValue& item) { numbers[count++ % 2] = item.whole(); });
+    if (count != 2) refuse("an array of pairs");
+    return {numbers[0], numbers[1]};
   }
 
   // Inlined, so that each name is compared as a constant.
   [[nodiscard, gnu::always_inline]] std::optional<LogValue> find(std::string_view name) const {
-    for (const auto [key, value] : as<simdjson::dom::object>("an object")) {
-      if (key == name && !value.is_null()) return LogValue{value, name, *lines_};
-    }
-    return std::nullopt;
+    if (!element_.is_object()) refuse("an object");
+    std::optional<LogValue> found;
+    element_.each_field([&](std::string_view key, JsonNode value) __attribute__((always_inline)) {
+      if (key != name || value.is_null()) return false;
+      found.emplace(value, name, *lines_);
+      return true;
+    });
+    return found;
   }
 
   [[nodiscard, gnu::always_inline]] LogValue operator[](std::string_view name) const {
@@ -87,20 +98,20 @@ class LogValue {
   template <typename Type>
   Type as(const char* expected) const {
     Type value{};
-    if (element_.get(value) != simdjson::SUCCESS) refuse(expected);
+    if (!element_.get(value)) refuse(expected);
     return value;
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void refuse(const char* expected) const {
     lines_->fail_here(
-        text("\"{}\" has {} where {} belongs", name_, quote(simdjson::minify(element_)), expected));
+        text("\"{}\" has {} where {} belongs", name_, quote(element_.text()), expected));
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void refuse_missing(std::string_view name) const {
     lines_->fail_here(text("the field \"{}\" is missing", name));
   }
 
-  simdjson::dom::element element_;
+  JsonNode element_;
   std::string_view name_;
   const LineReader* lines_;
 };

@@ -9,9 +9,6 @@ namespace {
 using Type = LogRecord::Type;
 
 constexpr std::uint64_t kFormat = 1;
-constexpr std::size_t kDeepest = 64;
-
-static_assert(LineReader::kPadding >= simdjson::SIMDJSON_PADDING);
 
 constexpr auto kStats = std::to_array<std::pair<std::string_view, std::uint64_t LogStats::*>>({
     {"live_bytes", &LogStats::live_bytes},
@@ -176,31 +173,27 @@ void check_format(std::uint64_t format, const LineReader& lines) {
                        kFormat, format > kFormat ? "; use a newer one" : ""));
 }
 
-std::string describe(simdjson::error_code error) {
-  if (error == simdjson::DEPTH_ERROR) return text("the JSON is nested deeper than {}", kDeepest);
-  if (error == simdjson::UTF8_ERROR) return "the line is not UTF-8";
-  return text("the line is not one whole JSON object ({})", simdjson::error_message(error));
+std::string describe(JsonFault fault) {
+  if (fault == JsonFault::too_deep) return text("the JSON is nested deeper than {}", kDeepestJson);
+  return fault == JsonFault::not_utf8 ? "the line is not UTF-8"
+                                      : "the line is not one whole JSON object";
 }
 
 }  // namespace
 
-class LogReader::Parser : public simdjson::dom::parser {};
+class LogReader::Parser : public JsonParser {};
 
 LogReader::LogReader(LineReader lines)
-    : lines_{std::move(lines)}, parser_{std::make_unique<Parser>()} {
-  // The parser counts the document itself as a level. It grows to fit longer lines.
-  if (parser_->allocate(4 * kKiB, kDeepest + 1) != simdjson::SUCCESS) throw std::bad_alloc{};
-}
+    : lines_{std::move(lines)}, parser_{std::make_unique<Parser>()} {}
 
 LogReader::~LogReader() = default;
 
 const LogRecord* LogReader::next() {
   while (const auto content = lines_.next()) {
     if (!content->starts_with('{') && trimmed(*content).empty()) continue;
-    simdjson::dom::element root;
-    const auto error = parser_->parse(content->data(), content->size(), false).get(root);
-    if (error != simdjson::SUCCESS) {
-      cut_off_ = has_header_ && !lines_.line_was_ended() && error != simdjson::DEPTH_ERROR;
+    JsonNode root;
+    if (const JsonFault error = parser_->parse(*content, root); error != JsonFault::none) {
+      cut_off_ = has_header_ && !lines_.line_was_ended() && error != JsonFault::too_deep;
       if (cut_off_) continue;
       lines_.fail_here(describe(error));
     }

@@ -22,8 +22,11 @@ std::string to_string(const Stats& stats) {
          row("held", stats.held_bytes, stats.peak_held_bytes) +
          text("allocations: {} served, {} of them misses; {} failed\n", stats.allocations,
               stats.misses, stats.failed_allocations) +
-         text("pages: {} created, {} moved, {} released\n", stats.pages_created, stats.pages_moved,
-              stats.pages_released);
+         text("pages: {} created, {} moved, {} released, in {:.1f} ms\n", stats.pages_created,
+              stats.pages_moved, stats.pages_released,
+              static_cast<double>(stats.driver_nanoseconds) / 1e6) +
+         text("waits for streams: {}, in {:.1f} ms\n", stats.waits,
+              static_cast<double>(stats.wait_nanoseconds) / 1e6);
 }
 
 }  // namespace millpond

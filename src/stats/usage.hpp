@@ -2,11 +2,28 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "base/bits.hpp"
 
 namespace millpond::detail {
+
+/// A number of bytes, and its highest in the window.
+struct Level {
+  Bytes now = 0;
+  Bytes most = 0;
+
+  void raise(Bytes bytes) noexcept { most = std::max(most, now += bytes); }
+};
+
+/// Counts requests by the power of two that they round up to, from 256 B.
+struct Histogram {
+  std::array<std::uint64_t, 37> counts{};
+
+  void add(Bytes size) noexcept { ++counts[floor_log2((size - 1) | 255U) - 7]; }
+  static constexpr Bytes bound(std::size_t index) { return Bytes{256} << index; }
+};
 
 struct Usage {
   Bytes live = 0;
@@ -20,6 +37,9 @@ struct Usage {
   Bytes most_wasted = 0;
   Bytes most_leased = 0;
   Bytes least_taken = 0;
+
+  std::array<Level, 3> live_by_tier;
+  Bytes peak_live = 0;  ///< Over the windows since the peaks were reset.
 
   [[nodiscard]] Bytes taken() const noexcept { return live + wasted + pending; }
 
@@ -39,11 +59,6 @@ struct Usage {
     least_taken = std::min(least_taken, taken());
   }
 
-  void make_pending(Bytes size, Bytes taken_bytes) noexcept {
-    pending += taken_bytes;
-    free(size, taken_bytes);
-  }
-
   void settle(Bytes taken_bytes) noexcept {
     pending -= taken_bytes;
     least_taken = std::min(least_taken, taken());
@@ -54,6 +69,7 @@ struct Usage {
     most_live = live;
     most_wasted = wasted;
     most_leased = leased;
+    for (Level& tier : live_by_tier) tier.most = tier.now;
     least_taken = taken();
   }
 };

@@ -100,6 +100,7 @@ CONTRACT_TEST("a bad transfer is a clear error, and changes nothing") {
   Octets host(7);
   refused("cannot copy 7 bytes into 8", [&] { box.load(host); });
   refused("cannot copy 7 bytes into 8", [&] { box.load(std::move(host), stream); });
+  CHECK(host.size() == 7);  // NOLINT(bugprone-use-after-move)
   refused("cannot copy 8 bytes into 7", [&] { box.store(host, stream); });
   refused("cannot copy 4 bytes into 8", [&] { box.copy_from(box.subslice(0, 4)); });
   refused("overlap", [&] { box.subslice(0, 4).copy_to(box.subslice(3, 7), stream); });
@@ -153,6 +154,51 @@ CONTRACT_TEST("a box may be dropped while another stream's transfer waits") {
   source.reset();
   source.emplace(8 * kMiB, own, pool).memset_d32(2);
   rig.expect(target, 1, other);
+}
+
+CONTRACT_TEST("a graph keeps the boxes that its transfers use, and orders their construction") {
+  const Rig rig;
+  const Stream main{rig.gpu};
+  const Stream side{rig.gpu};
+  const Pool pool = rig.pool();
+  DeviceBox before{8 * kMiB, main, pool};
+  const Region used = before;
+  Graph graph{main};
+  before.memset_d8(1, main);
+  before = {};
+  Rig::order(main, side);
+  const DeviceBox inside{Octets(4, 2), main, pool};
+  const DeviceBox copy{4, main, pool};
+  const auto enqueue = [&] { copy.copy_from(inside, side); };
+  // The simulated driver runs a graph's nodes in turn, and so would miss the race.
+  if (g_simulator != nullptr) CHECK(contains(calls_made_by(enqueue), "cuStreamWaitEvent"));
+  enqueue();
+  Rig::order(side, main);
+  REQUIRE(graph.end());
+  CHECK(!overlap(used, DeviceBox{8 * kMiB, main, pool}));
+  graph.launch(main);
+  CHECK(contents_of(copy) == Octets(4, 2));
+}
+
+CONTRACT_TEST("a box keeps a raw block's stream, or moves it to the default one") {
+  Rig rig;
+  const Pool pool = rig.pool("max_wait=1s");
+  const DeviceBox owned = DeviceBox::from_raw(pool.allocate(4, Stream{rig.gpu}).data());
+  owned.memset_d8(1);
+
+  const BareStream bare = Rig::make_bare();
+  const Block block = pool.allocate(kMiB, bare);
+  Gate gate = rig.gate(bare);
+  rig.fill(block, 2, bare);
+  Rig::destroy(bare);
+  gate.open_soon();
+  CHECK(contents_of(DeviceBox::from_raw(block.data()).subslice(0, 1)) == Octets{2});
+
+  DeviceBox streamless = DeviceBox::from_raw(pool.allocate(8 * kMiB).data());
+  const Region used = streamless;
+  const Gate legacy = rig.gate(CU_STREAM_LEGACY);
+  streamless = {};
+  CHECK(!overlap(used, pool.allocate(8 * kMiB)));
 }
 
 CONTRACT_TEST("an upload keeps its vector until the stream has passed, or the graph is gone") {

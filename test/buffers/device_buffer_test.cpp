@@ -197,7 +197,7 @@ CONTRACT_TEST("a graph keeps what a buffer leaves behind in its capture") {
   graph.launch(stream);
   CHECK(to_host(buffer) == std::vector{Wide{1}, Wide{2, 9}, Wide{3}});
   graph.destroy();
-  buffer = DeviceBuffer<Wide>{};
+  buffer = {};
   CHECK(eventually([&] { return pool.trim(), pool.stats().pinned_bytes == 0; }));
 }
 
@@ -220,6 +220,10 @@ CONTRACT_TEST("what a buffer or a view cannot do is a clear error, and loses not
   refused("overflowed", [&] { buffer.reserve(SIZE_MAX / 4); });
   CHECK_THROWS_AS(buffer.resize(4 * kMiB), OutOfMemory);
   CHECK_THROWS_AS(buffer.copy_from(Ints(4 * kMiB)), OutOfMemory);
+  {
+    const Graph graph{stream};
+    refused("capturing", [&] { buffer = Ints(100); });
+  }
   CHECK(buffer.view(5).empty());
   CHECK(to_host(buffer.view(1).subview(1, 2)) == Ints{2, 3});
   CHECK(to_host(buffer) == Ints{0, 1, 2, 3, 4});

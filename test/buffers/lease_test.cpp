@@ -69,6 +69,31 @@ CONTRACT_TEST("a lease may end while its work waits, and no other stream gets it
   CHECK(!overlap(first, DeviceBytes{8 * kMiB, other, pool}));
 }
 
+TEST_CASE("what a lease leaves for the next one is there for whoever needs it") {
+  const Rig rig{{.lag = 20}};
+  const Stream stream{rig.gpu};
+  const Stream other{rig.gpu};
+  const Pool pool = rig.pool();
+  const Region first = DeviceBytes{64 * kMiB, stream, pool};
+  rig.fill(first, 1, stream);
+  const DeviceBytes small{300, stream, pool};
+  CHECK(Region{small}.address == first.address);
+  CHECK(small.wasted_bytes() == 212);
+  validate(pool);
+  const std::uint64_t misses = pool.stats().misses;
+  SUBCASE("its own stream") {
+    const AlignedBuffer<char> rest{63 * kMiB, stream, pool};
+    CHECK(!overlap(rest, small));
+    CHECK(pool.stats().misses == misses);
+  }
+  SUBCASE("another") {
+    stream.synchronize();
+    rig.fill(AlignedBuffer<char>{63 * kMiB, other, pool}, 2, other);
+  }
+  CHECK(pool.stats().held_bytes == 64 * kMiB);
+  validate(pool);
+}
+
 CONTRACT_TEST("a graph keeps the leases that it used, wherever they began") {
   const Rig rig;
   const Stream stream{rig.gpu};

@@ -42,6 +42,7 @@ class Folder {
     std::filesystem::remove_all(path_, ignored);
   }
 
+  [[nodiscard]] std::string path(const std::string& name) const { return path_ + "/" + name; }
   void write(const std::string& name, std::string_view contents) const {
     std::ofstream{path_ + "/" + name, std::ios::binary} << contents;
   }

@@ -12,7 +12,8 @@ std::string parsed(std::string_view text) { return to_string(Options::parse(text
 
 TEST_CASE("the defaults are what the manual says") {
   const std::string defaults =
-      "limit=none,headroom=0B,backing=vmm,cache=on,page_size=auto,max_wait=10000ms";
+      "limit=none,headroom=0B,lease_limit=none,backing=vmm,cache=on,page_size=auto,max_wait="
+      "10000ms";
   CHECK(to_string(Options{}) == defaults);
   CHECK(parsed("") == defaults);
   CHECK(parsed(defaults) == defaults);
@@ -23,7 +24,7 @@ TEST_CASE("case, spaces and empty items do not matter, and the later value wins"
       " LIMIT = 1 gib ,, Backing=Direct,limit=1.5G, cache=OFF,headroom=2.5 %,page_size=4MiB,"
       "max_wait=2s,");
   CHECK(result ==
-        "limit=1536MiB,headroom=2.500000%,backing=direct,cache=off,page_size=4MiB,"
+        "limit=1536MiB,headroom=2.500000%,lease_limit=none,backing=direct,cache=off,page_size=4MiB,"
         "max_wait=2000ms");
   CHECK(parsed(result) == result);
 }

@@ -14,11 +14,12 @@
 
 #include "cli/simulator.hpp"
 #include "millpond/millpond.hpp"
+#include "support/files.hpp"
 #include "support/rig.hpp"
 
 namespace {
 
-constexpr const char* kRunApart = "defaults,toolkit";
+constexpr const char* kRunApart = "browser,defaults,toolkit";
 
 struct Counts {
   unsigned passed = 0;
@@ -74,6 +75,8 @@ void run_on(std::string_view driver, int argc, char** argv) {
   if (driver == "sim") {
     millpond::test::g_simulator = &millpond::cli::use_simulator({});
     run_suite(argc, argv, "*", nullptr);
+    const bool has_browser = millpond::test::run_shell("command -v chromium").status == 0;
+    run_suite(argc, argv, "browser", has_browser ? nullptr : "no Chromium");
     return run_suite(argc, argv, "defaults", nullptr);
   }
   // A gate holds its stream's hardware queue, and would deadlock with a kernel loaded late.

@@ -18,9 +18,12 @@ TYPE_TO_STRING(Convolution<Pass::forward>);
 TYPE_TO_STRING(Convolution<Pass::backward_data>);
 TYPE_TO_STRING(Convolution<Pass::backward_filter>);
 
-#define LIBRARY_TEST(name)                                                     \
-  TEST_CASE_TEMPLATE(name, Case, BlasGemm, LtGemm, Convolution<Pass::forward>, \
-                     Convolution<Pass::backward_data>, Convolution<Pass::backward_filter>)
+// cuDNN's fastest way to the gradient of x takes no workspace, so two of the tests leave it out.
+#define WITH_WORKSPACE \
+  BlasGemm, LtGemm, Convolution<Pass::forward>, Convolution<Pass::backward_filter>
+#define LIBRARY_TEST(name) \
+  TEST_CASE_TEMPLATE(name, Case, WITH_WORKSPACE, Convolution<Pass::backward_data>)
+#define WORKSPACE_TEST(name) TEST_CASE_TEMPLATE(name, Case, WITH_WORKSPACE)
 
 namespace {
 
@@ -48,7 +51,7 @@ bool is_all(const DeviceBuffer<int>& buffer, int value) {
 
 TEST_SUITE_BEGIN("libraries");
 
-LIBRARY_TEST("on one stream, between blocks of odd sizes, and really using its workspace") {
+WORKSPACE_TEST("on one stream, between blocks of odd sizes, and really using its workspace") {
   const Context gpu{0};
   const Stream stream{gpu};
   const Pool pool{gpu};
@@ -128,7 +131,7 @@ LIBRARY_TEST("in a graph that outlives its leases, its thread and a second graph
   CHECK(pool.stats().held_bytes == 0);
 }
 
-LIBRARY_TEST("under a limit that forces a smaller workspace") {
+WORKSPACE_TEST("under a limit that forces a smaller workspace") {
   const Context gpu{0};
   const Stream stream{gpu};
   Case problem{stream, 1};

@@ -29,7 +29,8 @@ std::string check_suite(const std::string& suite) {
 
 }  // namespace
 
-CONTRACT_TEST("the examples of buffers and boxes run") {
+CONTRACT_TEST("the examples of buffers, boxes and tags run") {
+  check_output("docs/examples/tags", "at the peak, activations had 48 MiB");
   check_output("docs/examples/buffers", "1000 floats take 4096 bytes\n3 4 0 9.5");
   check_output("docs/examples/boxes", "millpond! from context");
 }

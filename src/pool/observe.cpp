@@ -1,0 +1,143 @@
+// What a pool tells of itself: statistics, events and failures.
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "pool/census.hpp"
+#include "pool/pool_core.hpp"
+
+namespace millpond::detail {
+namespace {
+
+Cause cause_of(Outcome outcome) {
+  if (outcome == Outcome::at_limit) return Cause::limit;
+  if (outcome == Outcome::at_lease_limit) return Cause::lease_limit;
+  return outcome == Outcome::no_addresses ? Cause::addresses : Cause::device;
+}
+
+std::string describe(const PoolEvent& event) {
+  const std::string after =
+      text("{} live, {} held", format_size(event.live), format_size(event.held));
+  if (event.kind == PoolEvent::Kind::trim)
+    return text("released {}; {}", format_size(event.bytes), after);
+  return text("{} {} pages for a request of {}; {}",
+              event.kind == PoolEvent::Kind::move ? "moved" : "created", event.pages,
+              format_size(event.request), after);
+}
+
+}  // namespace
+
+void PoolCore::start_monitor(const DeviceInfo& device) {
+  const std::string options = to_string(Access::wrap(std::make_shared<const Settings>(settings_)));
+  say(LogLevel::info,
+      text("opened a pool on device {} ({}) with {}", device_, device.name, options));
+  auto monitor = Monitor::start(
+      settings_.outputs, {0, device_, device.name, device.memory, options, settings_.limit.bytes},
+      {[this] { return stats(); }, [this](Census what) { return census(what); }});
+  const std::lock_guard lock{mutex_};
+  monitor_ = std::move(monitor);
+}
+
+Stats PoolCore::stats() {
+  require_original_process();
+  const std::lock_guard lock{mutex_};
+  return store_.read_counters();
+}
+
+Reading PoolCore::census(Census what) {
+  require_original_process();
+  std::unique_lock lock{mutex_};
+  try {
+    // Only the program's own calls follow a reset, which would start a context.
+    if (what.ask_driver && !context_->gone()) {
+      const RelaxedCaptureMode relaxed;
+      device_free_ = context_->free_memory();
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a reading matters most after a fault.
+  }
+  const Bytes room = std::min(excess(settings_.limit.bytes, store_.backing().counters().held),
+                              excess(device_free_, settings_.headroom.bytes));
+  Reading reading =
+      take_census(store_, what, room, idle_stream_ ? idle_stream_->key() : kOwnStream);
+  reading.device_free = device_free_;
+  lock.unlock();
+  sort_lists(reading);
+  return reading;
+}
+
+void PoolCore::reset_peaks() {
+  require_original_process();
+  const std::lock_guard lock{mutex_};
+  store_.read_counters([](StreamCache& cache) { cache.usage().peak_live = 0; });
+  store_.ledger().reset_peaks();
+}
+
+PoolCore::Changes::~Changes() {
+  const BackingCounters& now = core_.store_.backing().counters();
+  if ((now.created == before_.created && now.moved == before_.moved &&
+       now.released == before_.released) ||
+      (!core_.monitor_ && !is_heard(LogLevel::info))) {
+    return;
+  }
+  try {
+    const Stats& stats = core_.store_.read_counters();
+    const auto note = [&](PoolEvent::Kind kind, std::uint64_t pages, Bytes bytes) {
+      if (pages == 0) return;
+      const PoolEvent event{kind,
+                            std::chrono::steady_clock::now(),
+                            request_,
+                            tag_name(current_tag()),
+                            bytes,
+                            pages,
+                            stats.live_bytes,
+                            stats.held_bytes};
+      if (core_.monitor_) core_.monitor_->note(event);
+      const LogLevel level = kind == PoolEvent::Kind::trim ? LogLevel::info : LogLevel::debug;
+      if (is_heard(level)) say(level, text("device {}: {}", core_.device_, describe(event)));
+    };
+    const Bytes created = now.created_bytes - before_.created_bytes;
+    note(PoolEvent::Kind::trim, now.released - before_.released, before_.held + created - now.held);
+    note(PoolEvent::Kind::move, now.moved - before_.moved, 0);
+    note(PoolEvent::Kind::growth, now.created - before_.created, created);
+  } catch (const std::exception& error) {
+    warn_noexcept("the log has a gap", error);
+  }
+}
+
+bool PoolCore::wait(Outstanding outstanding, Until until, Deadline deadline) {
+  const Deadline start = Deadline::clock::now();
+  const bool for_streams = !outstanding.tickets.empty() && start < deadline;
+  const bool came = wait_for(std::move(outstanding), until, deadline);
+  if (for_streams) {
+    const std::lock_guard lock{mutex_};
+    store_.ledger().note_wait(Deadline::clock::now() - start);
+  }
+  return came;
+}
+
+void PoolCore::fail_out_of_memory(const Order& order, Bytes size, Outcome outcome) {
+  std::unique_lock lock{mutex_};
+  store_.ledger().note_failure();
+  const std::shared_ptr<Monitor> monitor = monitor_;
+  lock.unlock();
+
+  const Reading reading = census({.blocks = monitor != nullptr, .lifetime = true});
+  const Failure failure{cause_of(outcome),
+                        size,
+                        tag_name(current_tag()),
+                        device_,
+                        settings_.device_memory,
+                        settings_.limit.bytes,
+                        settings_.headroom.bytes,
+                        settings_.lease_limit.bytes,
+                        settings_.backing == BackingKind::vmm};
+  if (trace_.file != nullptr) {
+    trace_.write(TraceAction::failure, 0, {size, order.want.request.alignment}, current_tag(),
+                 number_of(order.key.stream));
+    trace_.file->flush();
+  }
+  if (monitor) monitor->note_failure(failure, reading);
+  const std::string message = explain(failure, reading);
+  say(LogLevel::info, message);
+  throw OutOfMemory{message};
+}
+
+}  // namespace millpond::detail

@@ -1,0 +1,42 @@
+// The options for logs, traces, metrics and messages.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/bits.hpp"
+#include "millpond/messages.hpp"
+
+namespace millpond::detail {
+
+/// What is not set comes from MILLPOND_CONF, so that any program can be watched as it is.
+struct Outputs {
+  static constexpr std::chrono::milliseconds kInterval{1000};
+  static constexpr Bytes kLogSize = 64 * kMiB;
+  static constexpr unsigned kLogParts = 4;
+
+  // An empty path means none.
+  std::optional<std::string> log;
+  std::optional<std::string> trace;
+  std::optional<std::string> metrics;
+  std::optional<std::chrono::milliseconds> interval;
+  std::optional<Bytes> log_size;
+  std::optional<unsigned> log_parts;
+  std::optional<LogLevel> level;
+
+  void fall_back_on(const Outputs& other);
+  void require_distinct_paths() const;
+};
+
+/// Under torchrun, MPI or Slurm.
+std::optional<unsigned> process_rank();
+
+/// With the process id for %p, the rank or 0 for %r, and % for %%. Empty if another % is in it.
+std::optional<std::string> expand_path(std::string_view path);
+
+/// The expanded path from the root, which names a file whatever the program's folder becomes.
+std::string output_path(std::string_view path);
+
+}  // namespace millpond::detail

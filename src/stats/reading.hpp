@@ -1,0 +1,95 @@
+// All that is known of a pool at one instant: what snapshots, logs and errors are made from.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "millpond/snapshot.hpp"
+#include "placement/range.hpp"
+
+namespace millpond::detail {
+
+inline constexpr std::array<std::string_view, 3> kTierNames{"slab", "buddy", "extent"};
+
+/// What to take a reading of.
+struct Census {
+  bool blocks = false;
+  bool lifetime = false;   ///< The pool's peaks, as if they had never been reset.
+  bool ask_driver = true;  ///< Otherwise the device's free memory is as it was last time.
+};
+
+struct Reading {
+  Reading() = default;
+  Reading(Reading&&) = default;  // Never copied: the lists point into `names`.
+  Reading& operator=(Reading&&) = default;
+  ~Reading() = default;
+
+  Stats stats;
+  Bytes stranded = 0;
+  Bytes largest_request = 0;
+  Bytes device_free = 0;
+  std::vector<Share> streams;
+  std::vector<Share> tiers;
+  std::vector<Share> tags;
+  std::vector<SizeCount> sizes;
+
+  std::chrono::steady_clock::time_point peak_seen;
+  Bytes held_at_peak = 0;
+  std::vector<Share> tags_at_peak;
+
+  // Only if asked for.
+  std::vector<BlockInfo> blocks;
+  std::vector<Range> ranges;
+
+  std::set<std::string> names;
+};
+
+/// Every number in Stats, for those who write them all.
+struct StatsField {
+  std::string_view name;
+  std::uint64_t Stats::* member;
+  bool cumulative = false;
+};
+
+inline constexpr auto kStatsFields = std::to_array<StatsField>({
+    {"live_bytes", &Stats::live_bytes},
+    {"wasted_bytes", &Stats::wasted_bytes},
+    {"pending_bytes", &Stats::pending_bytes},
+    {"cached_bytes", &Stats::cached_bytes},
+    {"pinned_bytes", &Stats::pinned_bytes},
+    {"held_bytes", &Stats::held_bytes},
+    {"leased_bytes", &Stats::leased_bytes},
+    {"peak_live_bytes", &Stats::peak_live_bytes},
+    {"peak_wasted_bytes", &Stats::peak_wasted_bytes},
+    {"peak_pending_bytes", &Stats::peak_pending_bytes},
+    {"peak_cached_bytes", &Stats::peak_cached_bytes},
+    {"peak_pinned_bytes", &Stats::peak_pinned_bytes},
+    {"peak_held_bytes", &Stats::peak_held_bytes},
+    {"peak_leased_bytes", &Stats::peak_leased_bytes},
+    {"address_bytes", &Stats::address_bytes},
+    {"allocations", &Stats::allocations, true},
+    {"misses", &Stats::misses, true},
+    {"failed_allocations", &Stats::failed_allocations, true},
+    {"waits", &Stats::waits, true},
+    {"wait_nanoseconds", &Stats::wait_nanoseconds, true},
+    {"pages_created", &Stats::pages_created, true},
+    {"pages_moved", &Stats::pages_moved, true},
+    {"pages_released", &Stats::pages_released, true},
+    {"driver_nanoseconds", &Stats::driver_nanoseconds, true},
+});
+
+/// Adds all but the name.
+inline void add_to(Share& sum, const Share& share) noexcept {
+  sum.blocks += share.blocks;
+  sum.live_bytes += share.live_bytes;
+  sum.wasted_bytes += share.wasted_bytes;
+  sum.pending_bytes += share.pending_bytes;
+  sum.cached_bytes += share.cached_bytes;
+  sum.pinned_bytes += share.pinned_bytes;
+  sum.peak_live_bytes += share.peak_live_bytes;
+}
+
+}  // namespace millpond::detail

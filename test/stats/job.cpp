@@ -1,0 +1,47 @@
+// A program that says nothing about logs, and ends in the way that its argument names.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <thread>
+
+#include "millpond/millpond.hpp"
+
+namespace {
+
+millpond::DeviceBox
+    g_freed_last;  // Made before any pool, and so destroyed after all exit handlers.
+
+void churn(const millpond::Pool& pool, std::chrono::milliseconds time) {
+  const millpond::Stream stream{pool.context()};
+  const auto end = std::chrono::steady_clock::now() + time;
+  for (std::size_t i = 1; std::chrono::steady_clock::now() < end; ++i) {
+    const millpond::DeviceBytes lease{i % 50 * 100'000, stream, pool};
+    std::this_thread::sleep_for(std::chrono::microseconds{100});
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  using namespace std::chrono_literals;
+  const std::string_view ending = argc > 1 ? argv[1] : "";
+  const millpond::Pool pool{millpond::Context{0}};
+  g_freed_last = millpond::DeviceBox{1000, pool};
+  {
+    const millpond::Tag tag{"lost"};
+    millpond::DeviceBox{3000, pool}.leak();
+  }
+  churn(pool, 50ms);
+  if (ending == "fail") static_cast<void>(pool.allocate(std::size_t{1} << 40));
+  if (ending == "kill") static_cast<void>(std::raise(SIGKILL));
+  if (ending == "thread") std::thread{churn, pool, 100s}.detach();
+  if (ending == "fork" && fork() != 0) wait(nullptr);
+  if (ending == "child") return std::system(argv[2]);  // NOLINT(*-mt-unsafe, *-command-processor)
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  std::_Exit(1);
+}
