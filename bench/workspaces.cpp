@@ -110,6 +110,29 @@ void keep_freed_memory(int device) {
   check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold));
 }
 
+void time_in_turns(const Job& job, const Workload& workload, const Stream& stream,
+                   std::vector<Variant>& variants) {
+  // Short rounds in a changing order, since the differences are smaller than the machine's drift.
+  constexpr int kPasses = 2;
+  constexpr int kWarmRounds = 3;
+  std::vector<std::size_t> order(variants.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::minstd_rand random{1};  // NOLINT(*-random-generator-seed, cert-*)
+  for (int round = -kWarmRounds; round < (job.quick ? 3 : 200); ++round) {
+    std::shuffle(order.begin(), order.end(), random);
+    for (const std::size_t index : order) {
+      Variant& variant = variants[index];
+      const double time = nanoseconds([&] {
+        for (int pass = 0; pass < kPasses; ++pass) {
+          for (const Call& call : workload.calls) variant.run(call);
+        }
+        stream.synchronize();
+      });
+      if (round >= 0) variant.times.push_back(time / kPasses);
+    }
+  }
+}
+
 void run(const Job& job) {
   const Stream stream{job.context};
   const Workload workload{stream};
@@ -147,25 +170,7 @@ void run(const Job& job) {
       {"cudaMalloc",
        per_call([](void** to, Bytes size) { return cudaMalloc(to, size); }, cudaFree)}};
 
-  // Short rounds in a changing order, since the differences are smaller than the machine's drift.
-  constexpr int kPasses = 2;
-  constexpr int kWarmRounds = 3;
-  std::vector<std::size_t> order(variants.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::minstd_rand random{1};  // NOLINT(*-random-generator-seed, cert-*)
-  for (int round = -kWarmRounds; round < (job.quick ? 3 : 200); ++round) {
-    std::shuffle(order.begin(), order.end(), random);
-    for (const std::size_t index : order) {
-      Variant& variant = variants[index];
-      const double time = nanoseconds([&] {
-        for (int pass = 0; pass < kPasses; ++pass) {
-          for (const Call& call : workload.calls) variant.run(call);
-        }
-        stream.synchronize();
-      });
-      if (round >= 0) variant.times.push_back(time / kPasses);
-    }
-  }
+  time_in_turns(job, workload, stream, variants);
   const auto calls = static_cast<double>(workload.calls.size());
   for (const Variant& variant : variants) {
     std::vector<double> ratios = variant.times;

@@ -30,6 +30,25 @@ void start_background(const char* name, std::function<void()> body) {
   }}.detach();
 }
 
+QuietWrites::QuietWrites() noexcept {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGPIPE, SIGXFSZ}) sigaddset(&signals, signal);
+  pthread_sigmask(SIG_BLOCK, &signals, &before_);
+}
+
+QuietWrites::~QuietWrites() {
+  sigset_t ours;
+  sigemptyset(&ours);
+  for (const int signal : {SIGPIPE, SIGXFSZ}) {
+    if (sigismember(&before_, signal) == 0) sigaddset(&ours, signal);
+  }
+  const timespec at_once{};
+  while (sigtimedwait(&ours, nullptr, &at_once) > 0) {
+  }
+  pthread_sigmask(SIG_SETMASK, &before_, nullptr);
+}
+
 void fail_in_forked_child() {
   fail(ErrorCode::not_supported,
        "CUDA cannot be used in the child of a fork; exec, or start the process with spawn");

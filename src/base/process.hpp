@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <csignal>
 #include <functional>
 
 namespace millpond::detail {
@@ -23,6 +24,19 @@ inline void require_original_process() {
 
 /// Runs `body` on a detached thread that takes none of the program's signals.
 void start_background(const char* name, std::function<void()> body);
+
+/// While it lives, this thread's writes to a closed pipe or past a size limit fail, where they
+/// would end the process.
+class QuietWrites {
+ public:
+  QuietWrites() noexcept;
+  QuietWrites(const QuietWrites&) = delete;
+  QuietWrites& operator=(const QuietWrites&) = delete;
+  ~QuietWrites();
+
+ private:
+  sigset_t before_{};
+};
 
 /// The one T of the process. Never destroyed, since static destructors may still need it.
 template <typename T>

@@ -11,7 +11,7 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 /// The pool's own is preferred, since it is retained.
 ContextPtr context_for(PoolCore& pool, const ContextPtr& streams) {
-  ContextPtr pools = pool.context();
+  const ContextPtr pools = pool.context();
   return pools->id() == streams->id() ? pools : streams;
 }
 

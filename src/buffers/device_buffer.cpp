@@ -133,11 +133,11 @@ void RawBuffer::set_capacity(std::size_t bytes, std::size_t wished, const RawVie
     return;
 
   Holding fresh;
-  if (!(large && Holdings::try_resize(fresh, in_pages, source)) &&
-      !(wished > bytes &&
-        Holdings::try_allocate(fresh, wished - 1, wished, alignment_, Holder::buffer, source))) {
-    Holdings::allocate(fresh, bytes, alignment_, Holder::buffer, source);
-  }
+  const bool served =
+      (large && Holdings::try_resize(fresh, in_pages, source)) ||
+      (wished > bytes &&
+       Holdings::try_allocate(fresh, wished - 1, wished, alignment_, Holder::buffer, source));
+  if (!served) Holdings::allocate(fresh, bytes, alignment_, Holder::buffer, source);
   // A graph that has used the old block will go on doing so, and its user cannot keep it.
   if (PoolCore* pool = Holdings::pool_of(holding_)) pool->note_use(Access::ref(holding_.block()));
   RawView{fresh.block().data(), contents.size, home_.get()}.copy_from(contents);

@@ -9,6 +9,7 @@
 #include "cli/commands.hpp"
 #include "cli/fit.hpp"
 #include "cli/replay.hpp"
+#include "cli/report/log_file.hpp"
 #include "driver/device.hpp"
 #include "pool/settings.hpp"
 
@@ -119,17 +120,24 @@ Report serve(detail::TraceReader& trace, const ReplayArguments& arguments, const
   return report;
 }
 
+/// A new trace takes the place of the old one, and that the place of the one before.
+void refuse_to_record_over(const std::string& input, const std::string& recording) {
+  for (const std::string& name : {recording, rotated_name(recording, 1)}) {
+    if (std::error_code none;
+        !recording.empty() && std::filesystem::equivalent(name, input, none)) {
+      detail::fail(ErrorCode::invalid_value,
+                   "{}: the option trace would replace it; add --conf trace=none", input);
+    }
+  }
+}
+
 }  // namespace
 
 int run_replay(const ReplayArguments& arguments, const DeviceArguments& device, bool json) {
   const std::string options = detail::environment_options() + ',' + arguments.conf;
   // A mistake there should not wait for a device.
-  const std::string recording = detail::trace_path_of(Options::parse(options));
-  if (std::error_code none; std::filesystem::equivalent(recording, arguments.trace, none)) {
-    detail::fail(ErrorCode::invalid_value,
-                 "{}: the option trace names the file to replay; add --conf trace=none",
-                 arguments.trace);
-  }
+  const Options parsed = Options::parse(options);
+  if (!arguments.fit) refuse_to_record_over(arguments.trace, detail::trace_path_of(parsed));
   detail::TraceReader trace{arguments.trace, arguments.trace_device};
   const DeviceChoice choice = choose_device(device);
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <unordered_set>
 
 #include "pool/timelines.hpp"
@@ -141,6 +142,7 @@ class Counter {
     const PeakMoment& peak = what_.lifetime ? ledger.lifetime_peak() : ledger.peak();
     reading_.peak_seen = peak.seen;
     reading_.held_at_peak = peak.held;
+    reading_.least_peak_live = std::min(ledger.sure_peak_live(), reading_.stats.peak_live_bytes);
     each_tag(peak.live_by_tag, [&](TagId tag, Bytes live) {
       reading_.tags_at_peak.push_back({tag_name(tag), 0, live});
     });
@@ -184,9 +186,9 @@ Reading take_census(Store& store, Census what, Bytes room, StreamKey no_stream) 
 
 void sort_lists(Reading& reading) {
   for (std::vector<Share>* shares : {&reading.streams, &reading.tags, &reading.tags_at_peak}) {
-    std::stable_sort(shares->begin(), shares->end(), [](const Share& a, const Share& b) {
-      return std::pair{a.live_bytes, a.peak_live_bytes} >
-             std::pair{b.live_bytes, b.peak_live_bytes};
+    std::sort(shares->begin(), shares->end(), [](const Share& a, const Share& b) {
+      return std::tie(b.live_bytes, b.peak_live_bytes, a.name) <
+             std::tie(a.live_bytes, a.peak_live_bytes, b.name);
     });
   }
   std::sort(reading.blocks.begin(), reading.blocks.end(),

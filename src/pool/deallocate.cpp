@@ -50,7 +50,8 @@ void PoolCore::deallocate_slowly(const BlockRef& block, const Caller* caller, Ho
     const Locked locked{*this};
     if (auto pending = home->make_pending(block, user, holder)) {
       tickets = pending->tickets;
-      if (PinPtr graph = graph_sharing(*home, caller, tickets)) pending->graphs.push_back(graph);
+      if (const PinPtr graph = graph_sharing(*home, caller, tickets))
+        pending->graphs.push_back(graph);
       if (holder == Holder::growable) store_.backing().drop_spare(block.address + pending->taken);
       if (pending->holder == Holder::leaked) leaked = leaked_.extract(block.address);
       store_.add_pending(std::move(*pending));

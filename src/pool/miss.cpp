@@ -119,10 +119,7 @@ Outcome Miss::from_backing() {
           remap(growth_terms(store_.ledger(), settings_, added_, room_), true);
       if (shortage == Shortage::none) return Outcome::served;
       if (shortage == Shortage::memory) break;
-      const Growable* growable = want_.growable;
-      if (want_.block && !growable->may_relocate) return Outcome::no_addresses;
-      const Request span = growable != nullptr ? Request{growable->size + growable->spare} : need_;
-      if (!store_.backing().reserve_addresses(span)) return Outcome::no_addresses;
+      if (!reserve_addresses()) return Outcome::no_addresses;
     } catch (const Error& error) {
       if (error.driver_status() != CUDA_ERROR_OUT_OF_MEMORY) throw;
       // The driver may refuse even what it calls free. Then only moves are left.
@@ -131,6 +128,13 @@ Outcome Miss::from_backing() {
     }
   }
   return room_ < under_limit() ? Outcome::device_full : Outcome::at_limit;
+}
+
+bool Miss::reserve_addresses() {
+  const Growable* growable = want_.growable;
+  if (growable == nullptr) return store_.backing().reserve_addresses(need_);
+  return (!want_.block || growable->may_relocate) &&
+         store_.backing().reserve_addresses({growable->size + growable->spare});
 }
 
 std::vector<FreeExtent> Miss::plan_and_withdraw(const Terms& terms, bool may_move, Plan& plan) {

@@ -42,6 +42,7 @@ class Miss {
   bool from_own();
   bool from_shared();
   Outcome from_backing();
+  bool reserve_addresses();
   Shortage remap(const Terms& terms, bool may_move);
   std::vector<FreeExtent> plan_and_withdraw(const Terms& terms, bool may_move, Plan& plan);
   void grant(Range range, Stamp stamp, Bytes extra);

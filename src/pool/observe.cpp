@@ -29,10 +29,13 @@ void PoolCore::start_monitor(const DeviceInfo& device) {
   const std::string options = to_string(Access::wrap(std::make_shared<const Settings>(settings_)));
   say(LogLevel::info,
       text("opened a pool on device {} ({}) with {}", device_, device.name, options));
+  std::unique_lock lock{mutex_};
+  if (settings_.outputs.log || settings_.outputs.metrics) look_at_device();
+  lock.unlock();
   auto monitor = Monitor::start(
       settings_.outputs, {0, device_, device.name, device.memory, options, settings_.limit.bytes},
       {[this] { return stats(); }, [this](Census what) { return census(what); }});
-  const std::lock_guard lock{mutex_};
+  lock.lock();
   monitor_ = std::move(monitor);
 }
 
@@ -42,22 +45,25 @@ Stats PoolCore::stats() {
   return store_.read_counters();
 }
 
+void PoolCore::look_at_device() noexcept try {
+  if (context_->gone()) return;  // Following a reset would start a context.
+  const RelaxedCaptureMode relaxed;
+  free_and_held_ = context_->free_memory() + store_.backing().counters().held;
+  looked_at_ = Deadline::clock::now();
+} catch (
+    const std::exception&) {  // NOLINT(bugprone-empty-catch): after a fault, the old figure serves.
+}
+
 Reading PoolCore::census(Census what) {
   require_original_process();
   std::unique_lock lock{mutex_};
-  try {
-    // Only the program's own calls follow a reset, which would start a context.
-    if (what.ask_driver && !context_->gone()) {
-      const RelaxedCaptureMode relaxed;
-      device_free_ = context_->free_memory();
-    }
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a reading matters most after a fault.
-  }
+  if (what.ask_driver) look_at_device();
+  const Bytes device_free = excess(free_and_held_, store_.backing().counters().held);
   const Bytes room = std::min(excess(settings_.limit.bytes, store_.backing().counters().held),
-                              excess(device_free_, settings_.headroom.bytes));
+                              excess(device_free, settings_.headroom.bytes));
   Reading reading =
       take_census(store_, what, room, idle_stream_ ? idle_stream_->key() : kOwnStream);
-  reading.device_free = device_free_;
+  reading.device_free = device_free;
   lock.unlock();
   sort_lists(reading);
   return reading;
@@ -78,6 +84,7 @@ PoolCore::Changes::~Changes() {
     return;
   }
   try {
+    if (Deadline::clock::now() > core_.looked_at_ + std::chrono::seconds{1}) core_.look_at_device();
     const Stats& stats = core_.store_.read_counters();
     const auto note = [&](PoolEvent::Kind kind, std::uint64_t pages, Bytes bytes) {
       if (pages == 0) return;
@@ -131,7 +138,7 @@ void PoolCore::fail_out_of_memory(const Order& order, Bytes size, Outcome outcom
                         settings_.backing == BackingKind::vmm};
   if (trace_.file != nullptr) {
     trace_.write(TraceAction::failure, 0, {size, order.want.request.alignment}, current_tag(),
-                 number_of(order.key.stream));
+                 number_of(*order.timeline));
     trace_.file->flush();
   }
   if (monitor) monitor->note_failure(failure, reading);

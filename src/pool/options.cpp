@@ -212,7 +212,8 @@ Settings with_environment_outputs(Settings settings) {
 }
 
 std::string trace_path_of(const Options& options) {
-  return expand_path(settings_of(options).outputs.trace.value_or("")).value_or("");
+  const std::string path = settings_of(options).outputs.trace.value_or("");
+  return path.empty() ? path : output_path(path);
 }
 
 std::string environment_options() {

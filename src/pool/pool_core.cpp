@@ -66,7 +66,7 @@ bool PoolCore::close(Deadline deadline) noexcept try {
     const Locked locked{*this};
     handler.swap(handler_);
     for (StreamCache* cache : store_.caches().in_use()) {
-      for (const BlockRef& block : cache->live_blocks()) {
+      for (const BlockRef& block : cache->blocks_left()) {
         if (auto pending = cache->make_pending(block, nullptr, Holder::caller)) {
           store_.add_pending(std::move(*pending));
         }

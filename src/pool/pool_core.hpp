@@ -211,6 +211,7 @@ class PoolCore {
   bool ask_handler(Bytes size);
 
   // observe.cpp
+  void look_at_device() noexcept;
   bool wait(Outstanding outstanding, Until until, Deadline deadline);
   [[noreturn]] void fail_out_of_memory(const Order& order, Bytes size, Outcome outcome);
 
@@ -241,7 +242,8 @@ class PoolCore {
   std::shared_ptr<const Attachment> idle_stream_;  // Never has work, so its free bytes have passed.
   std::unordered_map<Address, std::shared_ptr<void>> leaked_;
   std::shared_ptr<Monitor> monitor_;
-  Bytes device_free_ = 0;  // When the driver was last asked.
+  Bytes free_and_held_ = 0;  // On the device, when the driver was last asked.
+  Deadline looked_at_;
   bool orphaned_ = false;  // The last Pool has gone.
   Quota leases_;           // Kept only under a lease_limit.
 };

@@ -67,7 +67,7 @@ std::optional<Block> StreamCache::change_holder(const BlockRef& block, Holder fr
 void StreamCache::seat(Range range, Bytes size, Block& block) {
   if (!block) return hand_out(heap_.occupy(range, size, serial_), size, Holder::growable, block);
   const BlockRef old = Access::ref(block);
-  count_free(heap_.records()[old.record], key_.stream);
+  count_free(heap_.records()[old.record], *timeline_);
   const Placement placement = heap_.reseat(old.record, range, size, timeline_->now());
   count_allocation(placement, size, false);
   Access::describe(block, placement, size, index_, old.serial);
@@ -85,12 +85,12 @@ void StreamCache::watch_allocation(Index index, bool is_new) noexcept {
     watched_ = true;
   }
   tags_.allocate(record.tag(), record.size());
-  trace_.write(TraceAction::allocate, record, number_of(key_.stream));
+  trace_.write(TraceAction::allocate, record, number_of(*timeline_));
 }
 
-void StreamCache::watch_free(const Record& record, StreamKey stream) noexcept {
+void StreamCache::watch_free(const Record& record, const Timeline& stream) noexcept {
   tags_.free(record.tag(), record.size());
-  trace_.write(TraceAction::free, record, number_of(stream));
+  trace_.write(closing_ ? TraceAction::never_freed : TraceAction::free, record, number_of(stream));
 }
 
 void StreamCache::open(CacheKey key, TimelinePtr timeline, const PinPtr& pin) {
@@ -117,7 +117,7 @@ void StreamCache::abandon() {
   decltype(users_) old_users;
   const std::lock_guard lock{lock_};
   for (Index index = 0; index < heap_.records().capacity(); ++index) {
-    if (heap_.records()[index].is_live()) count_free(heap_.records()[index], key_.stream);
+    if (heap_.records()[index].is_live()) count_free(heap_.records()[index], *timeline_);
   }
   heap_ = Heap{heap_.carving()};
   usage_ = {};
@@ -148,7 +148,7 @@ std::optional<PendingBlock> StreamCache::make_pending(const BlockRef& block,
   record.life = Life::pending;
   if (holder == Holder::lease) usage_.leased -= record.size();
   usage_.pending += pending.taken;
-  count_free(record, user ? user->key() : key_.stream);
+  count_free(record, user ? *user : *timeline_);
   heap_.note(pending.stamp);
   return pending;
 }
@@ -159,8 +159,9 @@ void StreamCache::settle(const PendingBlock& block) {
   heap_.free(block.record, block.stamp);
 }
 
-std::vector<BlockRef> StreamCache::live_blocks() {
+std::vector<BlockRef> StreamCache::blocks_left() {
   const std::lock_guard lock{lock_};
+  closing_ = true;
   std::vector<BlockRef> blocks;
   const Records& records = heap_.records();
   for (Index i = 0; i < records.capacity(); ++i) {

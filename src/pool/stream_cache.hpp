@@ -100,7 +100,7 @@ class alignas(128) StreamCache {
       return true;
     }
     usage_.leased -= heap_.records()[record].size();
-    count_free(heap_.records()[record], key_.stream);
+    count_free(heap_.records()[record], *timeline_);
     heap_.free_lease(record, timeline_->now());
     return true;
   }
@@ -137,7 +137,8 @@ class alignas(128) StreamCache {
   std::optional<PendingBlock> make_pending(const BlockRef& block, const TimelinePtr& user,
                                            Holder holder);
   void settle(const PendingBlock& block);
-  [[nodiscard]] std::vector<BlockRef> live_blocks();
+  /// For a pool that is closing. The trace says that these were never freed.
+  [[nodiscard]] std::vector<BlockRef> blocks_left();
 
   [[nodiscard]] Index index() const noexcept { return index_; }
   [[nodiscard]] CacheKey key() const noexcept { return key_; }
@@ -196,7 +197,7 @@ class alignas(128) StreamCache {
     sizes_.add(size);
   }
 
-  [[gnu::always_inline]] void count_free(const Record& record, StreamKey stream) noexcept {
+  [[gnu::always_inline]] void count_free(const Record& record, const Timeline& stream) noexcept {
     if (watched_) [[unlikely]]
       watch_free(record, stream);
     usage_.free(record.size(), heap_.taken_by(record));
@@ -205,7 +206,7 @@ class alignas(128) StreamCache {
 
   // Under the lock, so that the trace has a block's free before its address is handed out again.
   void watch_allocation(Index index, bool is_new) noexcept;
-  void watch_free(const Record& record, StreamKey stream) noexcept;
+  void watch_free(const Record& record, const Timeline& stream) noexcept;
 
   [[gnu::always_inline]] void hand_out(const Placement& placement, Bytes size, Holder holder,
                                        Block& block) noexcept {
@@ -231,12 +232,13 @@ class alignas(128) StreamCache {
   }
 
   [[gnu::always_inline]] void release(Index index, Stamp stamp) noexcept {
-    count_free(heap_.records()[index], key_.stream);
+    count_free(heap_.records()[index], *timeline_);
     heap_.free(index, stamp);
   }
 
   BiasedLock lock_;
   bool abandoned_ = false;
+  bool closing_ = false;
   bool watched_;  // There is a trace, or a block here has had a tag.
   std::uint32_t serial_;
   Index index_;

@@ -27,7 +27,8 @@ enum class Progress : std::uint8_t {
 /// covers every free with its stamp or a lower one, and a free itself needs no driver call.
 class alignas(128) Timeline {
  public:
-  Timeline(StreamKey key, ContextPtr context) : key_{key}, context_{std::move(context)} {}
+  Timeline(StreamKey key, ContextPtr context, CUstream handle = nullptr)
+      : key_{key}, context_{std::move(context)}, handle_{handle} {}
 
   [[nodiscard]] StreamKey key() const noexcept { return key_; }
   [[nodiscard]] const ContextPtr& context() const noexcept { return context_; }

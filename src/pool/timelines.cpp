@@ -37,7 +37,7 @@ TimelinePtr find_or_make(StreamKey key, Make make) {
 
 TimelinePtr stream_timeline(StreamKey id, CUstream handle) {
   return find_or_make(id, [&] {
-    return std::make_shared<Timeline>(id, DriverContext::borrow(context_of(handle)));
+    return std::make_shared<Timeline>(id, DriverContext::borrow(context_of(handle)), handle);
   });
 }
 

@@ -19,8 +19,10 @@ constexpr StreamKey make_key(KeyKind kind, std::uint64_t number) {
 
 constexpr bool is_legacy(StreamKey key) { return key >> 60 == make_key(KeyKind::legacy, 0) >> 60; }
 
-/// What a trace calls it.
-constexpr std::uint64_t number_of(StreamKey key) { return is_legacy(key) ? 0 : key; }
+/// What a trace calls it: its handle, which unlike its id comes round again in a long job.
+inline std::uint64_t number_of(const Timeline& stream) {
+  return is_legacy(stream.key()) ? 0 : reinterpret_cast<std::uintptr_t>(stream.handle());
+}
 
 TimelinePtr stream_timeline(StreamKey id, CUstream handle);
 TimelinePtr legacy_timeline(CUcontext context);

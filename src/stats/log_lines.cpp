@@ -84,14 +84,15 @@ std::string fields_of(const Reading& reading, Instant start) {
     stats += text(R"("{}":{},)", field.name, reading.stats.*field.member);
   }
   const auto size = [](const SizeCount& s) { return text("[{},{}]", s.up_to_bytes, s.count); };
-  return text(R"(,"stats":{{{}"stranded_bytes":{},"largest_request_bytes":{}}},"tags":{},)"
-              R"("streams":{},"tiers":{},"sizes":{},)"
-              R"("peak":{{"t":{},"live_bytes":{},"held_bytes":{},"tags":{}}})",
-              stats, reading.stranded, reading.largest_request, shares(reading.tags, numbers_of),
-              shares(reading.streams, numbers_of), shares(reading.tiers, numbers_of),
-              array_of(reading.sizes, size), seconds_between(start, reading.peak_seen),
-              reading.stats.peak_live_bytes, reading.held_at_peak,
-              shares(reading.tags_at_peak, numbers_of));
+  return text(
+      R"(,"stats":{{{}"stranded_bytes":{},"largest_request_bytes":{}}},"tags":{},)"
+      R"("streams":{},"tiers":{},"sizes":{},)"
+      R"("peak":{{"t":{},"live_bytes":{},"least_live_bytes":{},"held_bytes":{},"tags":{}}})",
+      stats, reading.stranded, reading.largest_request, shares(reading.tags, numbers_of),
+      shares(reading.streams, numbers_of), shares(reading.tiers, numbers_of),
+      array_of(reading.sizes, size), seconds_between(start, reading.peak_seen),
+      reading.stats.peak_live_bytes, reading.least_peak_live, reading.held_at_peak,
+      shares(reading.tags_at_peak, numbers_of));
 }
 
 std::string iso_time(std::chrono::system_clock::time_point when) {
@@ -177,8 +178,7 @@ void snapshot_lines(std::string_view reason, const Reading& reading, std::size_t
   blocks.reserve(reading.blocks.size());
   for (const BlockInfo& block : reading.blocks) blocks.push_back(&block);
   if (blocks.size() > most) {
-    std::stable_sort(blocks.begin(), blocks.end(),
-                     [](auto* a, auto* b) { return a->size > b->size; });
+    std::sort(blocks.begin(), blocks.end(), [](auto* a, auto* b) { return a->size > b->size; });
     blocks.resize(most);
     std::sort(blocks.begin(), blocks.end());
   }

@@ -109,6 +109,7 @@ void read_reading(const LogValue& line, LogReading& reading) {
   const auto peak = line.find("peak");
   reading.peak.t = peak ? (*peak)["t"].seconds() : 0;
   reading.peak.live_bytes = peak ? peak->whole_or_zero("live_bytes") : 0;
+  reading.least_peak_live = peak ? peak->whole_or_zero("least_live_bytes") : 0;
   reading.peak.held_bytes = peak ? peak->whole_or_zero("held_bytes") : 0;
   read_shares(peak ? peak->find("tags") : std::nullopt, reading.peak.tags);
 }
@@ -150,7 +151,7 @@ void read_body(const LogValue& line, LogRecord& record) {
       break;
     case Type::snapshot:
       record.snapshot = {std::string{line.string_or_empty("reason")}, line.whole_or_zero("blocks"),
-                         line.whole_or_zero("ranges")};
+                         line.whole_or_zero("ranges"), line.whole_or_zero("omitted_blocks")};
       break;
     case Type::ranges:
       record.ranges.clear();

@@ -81,6 +81,7 @@ struct LogReading {
   std::vector<TagShare> tags;
   SizeCounts sizes{};
   LogPeak peak;
+  Bytes least_peak_live = 0;  ///< 0 if it does not say.
 };
 
 struct LogFailure {
@@ -109,6 +110,7 @@ struct LogSnapshot {
   std::string reason;
   std::uint64_t blocks = 0;
   std::uint64_t ranges = 0;
+  std::uint64_t omitted_blocks = 0;
 };
 
 /// Reused from line to line, so that reading allocates nothing. Only its type's members are set.

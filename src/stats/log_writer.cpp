@@ -6,14 +6,16 @@
 namespace millpond::detail {
 
 LogWriter::LogWriter(const std::string& path, Bytes size, unsigned parts)
-    : size_{size}, file_{"log", path, {size, parts, [this] { return begin_part(); }}} {}
+    : size_{size}, file_{kLogKind, path, {size, parts, [this] { return begin_part(); }}} {}
 
 void LogWriter::add(const PoolIdentity& pool) {
   const std::lock_guard lock{mutex_};
-  // First, so that a part which this very line begins starts with a header of its own number.
   pools_.emplace(pool.number, pool);
   writing_ = std::chrono::steady_clock::now();
-  file_.write(whole(pool.number, header_line(pool, started_, part_), writing_));
+  const auto header = [&](unsigned part) {
+    return whole(pool.number, header_line(pool, started_, part), writing_);
+  };
+  file_.write(header(file_.would_rotate(header(part_)) ? part_ + 1 : part_));
 }
 
 void LogWriter::remove(unsigned pool) {

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/messages.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "stats/outputs.hpp"
 
@@ -104,9 +105,8 @@ void MetricsFile::remove(unsigned pool) {
 
 void MetricsFile::replace(const std::string& contents) const {
   namespace fs = std::filesystem;
-  if (const auto status = fs::symlink_status(path_); exists(status) && !is_regular_file(status)) {
-    throw std::runtime_error{"it is not a plain file, and cannot be replaced"};
-  }
+  if (!is_ours(kMetricsKind, path_)) throw std::runtime_error{"something else is there"};
+  const QuietWrites quiet;
   fs::create_directories(fs::path{path_}.parent_path());
   const std::string draft = text("{}.{}.tmp", path_, getpid());
   std::FILE* file = std::fopen(draft.c_str(), "we");

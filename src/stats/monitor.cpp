@@ -2,7 +2,6 @@
 #include "stats/monitor.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "stats/by_path.hpp"
@@ -45,11 +44,6 @@ class Monitors {
   std::vector<std::weak_ptr<Monitor>> monitors_;
 };
 
-/// Registered after the driver has started, and so run before it shuts down.
-void stop_sampling() {
-  if (!in_forked_child()) immortal<Monitors>().for_each([](Monitor& monitor) { monitor.stop(); });
-}
-
 /// Runs after the program's own static destructors, so that what they free is no leak.
 [[gnu::destructor]] void finish_outputs() {
   if (in_forked_child()) return;
@@ -69,7 +63,6 @@ std::shared_ptr<Monitor> Monitor::start(const Outputs& outputs, PoolIdentity poo
   if (outputs.log.value_or("").empty() && outputs.metrics.value_or("").empty()) return nullptr;
   static std::atomic<unsigned> count{0};
   pool.number = ++count;
-  if (pool.number == 1) static_cast<void>(std::atexit(stop_sampling));
   auto monitor = std::make_shared<Monitor>(outputs, std::move(pool), std::move(reader));
   immortal<Monitors>().add(monitor);
   monitor->guarded([&] {
@@ -106,19 +99,18 @@ void Monitor::run() {
   const std::chrono::microseconds interval = interval_;
   for (auto pause = interval / 64;; pause = std::min(pause + pause / 8, interval)) {
     std::unique_lock lock{mutex_};
-    if (wake_.wait_for(lock, pause, [this] { return stopped_; })) return;
+    if (wake_.wait_for(lock, pause, [this] { return finished_; })) return;
     lock.unlock();
     guarded([this] { sample(); });
   }
 }
 
 void Monitor::sample() {
-  if (stopped_) return;
   const Stats stats = reader_.stats();
   if (same(stats, std::exchange(last_, stats))) return;
   const bool grown =
       log_ != nullptr && stats.held_bytes > held_at_snapshot_ + held_at_snapshot_ / 8;
-  const Reading reading = reader_.census({.blocks = grown, .lifetime = true});
+  const Reading reading = reader_.census({.blocks = grown, .lifetime = true, .ask_driver = false});
   if (metrics_ != nullptr) metrics_->update(pool_, reading);
   if (log_ == nullptr) return;
   write_events();
@@ -153,20 +145,14 @@ void Monitor::note_failure(const Failure& failure, const Reading& reading) noexc
   });
 }
 
-void Monitor::stop() noexcept {
-  const std::lock_guard lock{mutex_};
-  stopped_ = true;
-  wake_.notify_all();
-}
-
-void Monitor::finish(bool ask_driver) noexcept {
-  stop();
+void Monitor::finish(bool pool_closes) noexcept {
   guarded([&] {
     finished_ = true;
-    const Reading reading = reader_.census({log_ != nullptr, true, ask_driver});
+    wake_.notify_all();
+    const Reading reading = reader_.census({log_ != nullptr, true, false});
     if (metrics_ != nullptr) {
       metrics_->update(pool_, reading);
-      if (ask_driver) metrics_->remove(pool_.number);  // At exit, every pool's figures stay.
+      if (pool_closes) metrics_->remove(pool_.number);  // At exit, every pool's figures stay.
     }
     if (log_ == nullptr) return;
     write_events();

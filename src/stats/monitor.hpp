@@ -21,7 +21,8 @@ struct PoolReader {
   std::function<Reading(Census)> census;
 };
 
-/// Nothing here fails an allocation: every error becomes a warning.
+/// Nothing here fails an allocation: every error becomes a warning. Nor does it call the driver,
+/// since the program may be resetting the device or exiting.
 class Monitor {
  public:
   /// Null unless there is a log or metrics. If the pool is never closed, the process's exit
@@ -38,10 +39,8 @@ class Monitor {
 
   /// Written before this returns, since the process may not last much longer.
   void note_failure(const Failure& failure, const Reading& reading) noexcept;
-  /// Ends the sampling, and every call to the driver.
-  void stop() noexcept;
-  /// Writes the summary.
-  void finish(bool ask_driver = true) noexcept;
+  /// Ends the sampling, and writes the summary.
+  void finish(bool pool_closes = true) noexcept;
 
  private:
   template <typename Work>
@@ -59,7 +58,6 @@ class Monitor {
 
   std::mutex mutex_;  // Comes before the pool's, and guards what follows.
   std::condition_variable wake_;
-  bool stopped_ = false;
   bool finished_ = false;
   bool warned_ = false;
   Stats last_;

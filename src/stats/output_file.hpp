@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/bits.hpp"
+#include "stats/outputs.hpp"
 
 namespace spdlog::sinks {
 class sink;  // NOLINT(readability-identifier-naming)
@@ -14,8 +15,9 @@ class sink;  // NOLINT(readability-identifier-naming)
 
 namespace millpond::detail {
 
-/// A file that is there already is renamed, as in a rotation. If another process is writing it,
-/// this one takes a name with its id. A device or a pipe is only ever appended to.
+/// An earlier file of its kind is renamed, as in a rotation. If another process is writing that, or
+/// something else has a name that rotation would take, this one takes a name with the process's id.
+/// A device or a pipe is only ever appended to.
 ///
 /// After its first error it warns, and then drops what it is given. It has no lock.
 class OutputFile {
@@ -26,7 +28,7 @@ class OutputFile {
     std::function<std::string()> first_lines;  ///< Of each later part, with their line ends.
   };
 
-  OutputFile(const char* kind, std::string path, Rotation rotation);
+  OutputFile(const OutputKind& kind, std::string path, Rotation rotation);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
@@ -34,16 +36,23 @@ class OutputFile {
   /// Adds the last line's end. Nothing is buffered, so a kill loses nothing and a fork doubles
   /// nothing.
   void write(std::string_view lines) noexcept;
+  /// Whether writing this would begin a new part first.
+  [[nodiscard]] bool would_rotate(std::string_view lines) const noexcept {
+    return written_ != 0 && lines.size() + 1 > excess(part_size_, written_);
+  }
   void close() noexcept;
   [[nodiscard]] bool is_open() const noexcept { return sink_ != nullptr; }
 
  private:
   void open();
+  [[nodiscard]] std::string obstacle() const;
   void give_up(const std::exception& error) noexcept;
 
-  const char* kind_;
+  OutputKind kind_;
   std::string path_;
   Rotation rotation_;
+  Bytes part_size_ = kUnlimited;
+  Bytes written_ = 0;  // As spdlog counts it.
   std::unique_ptr<spdlog::sinks::sink> sink_;
 };
 

@@ -7,10 +7,22 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 
 #include "base/text.hpp"
 
 namespace millpond::detail {
+
+bool is_ours(const OutputKind& kind, const std::string& path) {
+  std::error_code none;
+  const auto status = std::filesystem::symlink_status(path, none);
+  if (!exists(status)) return true;
+  if (!is_regular_file(status)) return false;
+  std::string start(kind.start.size(), '\0');
+  std::ifstream file{path, std::ios::binary};
+  start.resize(static_cast<std::size_t>(file.read(start.data(), std::ssize(start)).gcount()));
+  return file.is_open() && kind.start.starts_with(start);
+}
 
 void Outputs::fall_back_on(const Outputs& other) {
   const auto take = [&](auto Outputs::* member) {
@@ -27,7 +39,9 @@ void Outputs::fall_back_on(const Outputs& other) {
 }
 
 void Outputs::require_distinct_paths() const {
-  const auto same = [](const auto& a, const auto& b) { return a && !a->empty() && a == b; };
+  const auto same = [](const auto& a, const auto& b) {
+    return a && b && !a->empty() && !b->empty() && output_path(*a) == output_path(*b);
+  };
   if (same(log, trace) || same(log, metrics) || same(trace, metrics)) {
     fail(ErrorCode::invalid_value, "log, trace and metrics each need a path of their own");
   }

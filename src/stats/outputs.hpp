@@ -11,6 +11,23 @@
 
 namespace millpond::detail {
 
+struct OutputKind {
+  const char* name;
+  std::string_view start;  ///< Of every such file. No other file is ever renamed or replaced.
+  bool waits_for_reader;   ///< Of a pipe, for as long as that takes.
+};
+
+inline constexpr OutputKind kLogKind{"log", R"({"type":"header")", false};
+inline constexpr OutputKind kTraceKind{
+    "trace", "Thread,Time,Action,Pointer,Size,Stream,Device,Alignment,Tag", true};
+inline constexpr OutputKind kMetricsKind{"metrics", "# TYPE millpond_", false};
+
+/// The tag, in a trace, of a free that a pool made when it closed.
+inline constexpr std::string_view kNeverFreed = "never freed";
+
+/// True if there is no such file, or it is empty, or it starts as those of its kind do.
+bool is_ours(const OutputKind& kind, const std::string& path);
+
 /// What is not set comes from MILLPOND_CONF, so that any program can be watched as it is.
 struct Outputs {
   static constexpr std::chrono::milliseconds kInterval{1000};

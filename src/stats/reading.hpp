@@ -18,7 +18,7 @@ inline constexpr std::array<std::string_view, 3> kTierNames{"slab", "buddy", "ex
 struct Census {
   bool blocks = false;
   bool lifetime = false;   ///< The pool's peaks, as if they had never been reset.
-  bool ask_driver = true;  ///< Otherwise the device's free memory is as it was last time.
+  bool ask_driver = true;  ///< Otherwise others are taken to hold what they did last time.
 };
 
 struct Reading {
@@ -38,6 +38,7 @@ struct Reading {
 
   std::chrono::steady_clock::time_point peak_seen;
   Bytes held_at_peak = 0;
+  Bytes least_peak_live = 0;  ///< Over the pool's life. On several streams the peak may overstate.
   std::vector<Share> tags_at_peak;
 
   // Only if asked for.

@@ -22,7 +22,8 @@ constexpr auto kLongestDelay = std::chrono::milliseconds{100};
 constexpr std::size_t kPiece = 96 * kKiB;
 constexpr std::size_t kLongestRow = 2 * kKiB;
 
-constexpr std::array<std::string_view, 3> kActions{",allocate,", ",free,", ",allocate failure,"};
+constexpr std::array<std::string_view, 4> kActions{",allocate,", ",allocate failure,", ",free,",
+                                                   ",free,"};
 
 char* put(char* at, std::string_view words) { return std::copy(words.begin(), words.end(), at); }
 
@@ -56,10 +57,10 @@ void TraceFile::close_all() {
 }
 
 TraceFile::TraceFile(const std::string& path)
-    : file_{"trace", path, {}}, text_(kPiece + kLongestRow) {
+    : file_{kTraceKind, path, {}}, text_(kPiece + kLongestRow) {
   queue_.reserve(kMostQueued);
   rows_.reserve(kMostQueued);
-  file_.write("Thread,Time,Action,Pointer,Size,Stream,Device,Alignment,Tag");
+  file_.write(kTraceKind.start);
   closed_ = !file_.is_open();
   try {
     if (!closed_) start_background("millpond-trace", [this] { run(); });
@@ -130,9 +131,10 @@ void TraceFile::write_rows() {
     at = row.address != 0 ? put_hex(at, row.address) : put(at, "(nil)");
     at = put(put(put(at, ","), row.size), ",");
     at = put(put(put(put_hex(at, row.stream), ","), row.device), ",");
-    if (row.action != TraceAction::free) at = put(at, Bytes{1} << row.alignment_log2);
+    if (row.action < TraceAction::free) at = put(at, Bytes{1} << row.alignment_log2);
     *at++ = ',';
-    if (row.tag != 0 && row.action != TraceAction::free) at = put(at, column_for(row.tag));
+    if (row.tag != 0 && row.action < TraceAction::free) at = put(at, column_for(row.tag));
+    if (row.action == TraceAction::never_freed) at = put(at, kNeverFreed);
     if (at >= &text_[kPiece] || &row == &rows_.back()) {
       file_.write({text_.data(), std::exchange(at, text_.data())});
     } else {

@@ -13,7 +13,7 @@
 
 namespace millpond::detail {
 
-enum class TraceAction : std::uint8_t { allocate, free, failure };
+enum class TraceAction : std::uint8_t { allocate, failure, free, never_freed };
 
 struct TraceRow {
   Address address = 0;

@@ -215,7 +215,7 @@ CONTRACT_TEST("an upload keeps its vector until the stream has passed, or the gr
   }
   SUBCASE("in a graph") {
     Graph graph{stream};
-    box.load(std::move(values), stream);
+    box.load(std::move(values), stream);  // NOLINT(bugprone-use-after-move)
     REQUIRE(graph.end());
     for (int i = 0; i < 2; ++i) graph.launch(stream);
     stream.synchronize();

@@ -1,4 +1,5 @@
 // DeviceBuffer and its views.
+#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -114,7 +115,7 @@ CONTRACT_TEST("a new buffer is zeroed, a copy is deep, and a moved one can be us
   const DeviceBuffer<int> moved = std::move(first);
   CHECK(moved.data() == address);
   CHECK(first.capacity() == 0);  // NOLINT(bugprone-use-after-move)
-  first.resize(2, 4);
+  first.resize(2, 4);            // NOLINT(bugprone-use-after-move)
   CHECK(pool.stats().live_bytes == 32);
   CHECK(to_host(copy) == Ints{0, 0, 0});
   CHECK(to_host(DeviceBuffer<int>{moved.view(1)}) == Ints{1, 1});
@@ -245,7 +246,7 @@ TEST_CASE("a viewer has a 64-bit size, and stops at an index out of range") {
     const pid_t child = fork();
     if (child == 0) {
       std::signal(SIGABRT, SIG_DFL);
-      if (std::freopen(message.path().c_str(), "w", stderr) != nullptr) setbuf(stderr, nullptr);
+      dup2(open(message.path().c_str(), O_WRONLY), STDERR_FILENO);
       _exit(viewer[index]);
     }
     int status = 0;

@@ -126,7 +126,7 @@ CONTRACT_TEST("a graph keeps the leases that it used, wherever they began") {
   {
     std::vector<AlignedBuffer<char>> canaries;
     while (canaries.size() < 8) rig.fill(canaries.emplace_back(8 * kMiB, stream, pool), 2, stream);
-    graphs.at(survivor)->launch(stream);
+    graphs.at(survivor)->launch(stream);  // NOLINT(bugprone-unchecked-optional-access)
     for (const auto& canary : canaries) rig.expect(canary, 2, stream);
     CHECK(rig.mismatch() == 0);
   }
@@ -260,7 +260,7 @@ TEST_CASE("threads that lease at once stay within lease_limit") {
       const Stream stream{rig.gpu};
       for (int i = 0; i < 500; ++i) {
         const DeviceBytes lease{SizeRange{0, 400 * kKiB}, stream, pool};
-        if ((leased += lease.size()) > kMiB) exceeded = true;
+        if (leased.fetch_add(lease.size()) + lease.size() > kMiB) exceeded = true;
         std::this_thread::yield();
         leased -= lease.size();
       }

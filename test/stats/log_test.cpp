@@ -124,6 +124,7 @@ CONTRACT_TEST("a trace of several threads has every call, and replays to the sam
     const Pool pool = rig.pool("limit=1GiB,trace=" + folder.path("t.csv"));
     const Stream stream{rig.gpu};  // One, so that the pool's own peak is exact.
     std::vector<std::jthread> threads;
+    threads.reserve(3);
     for (std::uint64_t seed = 0; seed < 3; ++seed) {
       threads.emplace_back([&, seed] {
         const Tag tag{seed == 0 ? kOddTag : ""};
@@ -153,10 +154,11 @@ CONTRACT_TEST("a trace of several threads has every call, and replays to the sam
   CHECK(replayed["allocations"] == allocations);
   CHECK(replayed["frees"] == allocations);
   CHECK(replayed["recorded_failures"] == 1);
+  CHECK(report_on(folder, "t.csv").at(0)["live_at_end"][0]["bytes"] == 100);
 
-  const Finished onto_itself =
-      folder.run("MILLPOND_CONF=trace=./t.csv millpond replay t.csv --device sim");
-  CHECK(onto_itself.status == 2);
+  folder.refuses("MILLPOND_CONF=trace=./t.csv millpond replay t.csv --device sim", "would replace");
+  folder.refuses("cp t.csv u.1.csv; millpond replay u.1.csv --device sim --conf trace=u.csv",
+                 "would replace");
   CHECK(read_file(folder.path("t.csv")) == trace);
 }
 
@@ -183,7 +185,7 @@ TEST_CASE("a caller waits for a trace's slow reader, and nothing is dropped") {
   {
     const Pool pool = rig.pool("trace=" + folder.path("pipe"));
     for (; done < kPairs; ++done)
-      pool.deallocate(pool.allocate(static_cast<Bytes>(done + 1), stream), stream);
+      pool.deallocate(pool.allocate(static_cast<Bytes>(done) + 1, stream), stream);
   }
   reader.join();
   CHECK(done_before_reading < kPairs);
@@ -239,7 +241,7 @@ TEST_CASE("a full disk or a path that cannot be written warns once, and fails no
 CONTRACT_TEST("a program that knows nothing of logs leaves a whole one, however it ends") {
   const Folder folder;
   const std::string run = job("log=run-%r.jsonl,trace=run-%r.csv,log_interval=2ms");
-  for (int rank = 0; const std::string ending : {"return", "thread", "fork", "fail", "kill"}) {
+  for (unsigned rank = 0; const std::string ending : {"return", "thread", "fork", "fail", "kill"}) {
     INFO(ending);
     const std::string launcher =
         std::array{"RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"}.at(++rank % 3U);
@@ -274,6 +276,68 @@ TEST_CASE("a log never takes the place of an earlier one, or of another process'
   CHECK(folder.run(job("log=%p-100%%.jsonl") + "& wait; test -s $!-100%.jsonl").status == 0);
 }
 
+TEST_CASE("no output replaces a file that millpond did not write") {
+  const Folder folder;
+  for (const char* name : {"a.txt", "b.1.txt", "c.txt"}) folder.write(name, "mine");
+  folder.write("b.txt", "Thread,Time,Action,Pointer,Size,Stream,Device,Alignment,Tag\n");
+  const Finished finished = folder.run(job("log=a.txt,trace=b.txt,metrics=c.txt"));
+  CHECK(finished.status == 0);
+  CHECK(std::count(finished.err.begin(), finished.err.end(), '\n') == 3);
+  for (const char* name : {"a.txt", "b.1.txt", "c.txt"}) CHECK(folder.read(name) == "mine");
+  CHECK(report_on(folder, "a-*.txt b-*.txt").size() == 2);
+}
+
+TEST_CASE("a pipe that closes, stalls or has no reader, or a size limit, ends only the output") {
+  const Folder folder;
+  const auto outcome = [&](const std::string& before, const std::string& options,
+                           const char* after) {
+    const std::string err =
+        folder.run(text("{} ({}fail; echo status $? >&2) {}", before, job(options), after)).err;
+    CHECK_MESSAGE(contains(err, "going on without the"), options, err);
+    CHECK_MESSAGE(contains(err, "out of memory"), options, err);
+  };
+  outcome("", "log=/dev/stdout,log_interval=100s", "| head -n 1");
+  outcome("", "trace=/dev/stdout", "| head -n 1");
+  outcome("mkfifo unread;", "log=unread", "");
+  outcome("mkfifo stalled; exec 3<>stalled; timeout 1 cat /dev/zero >&3;", "log=stalled", "");
+  outcome("ulimit -f 4;", "log=big.jsonl,log_interval=100s", "");
+}
+
+TEST_CASE("a log of many pools reads whole, wherever its parts end, and is followed to its end") {
+  const Folder folder;
+  const Rig rig;
+  for (int size = 64; size < 68; ++size) {
+    const std::string name = text("{}.jsonl", size);
+    for (int i = 0; i < 100; ++i) {
+      static_cast<void>(
+          rig.pool(text("log={},log_size={}KiB,log_parts=50", folder.path(name), size)));
+    }
+    CHECK(report_on(folder, name).size() == 100);
+  }
+  // This process could still open another.
+  CHECK(folder.run("timeout --foreground 1 millpond report --follow 64.jsonl").status == 124);
+  CHECK(
+      folder.run(job("log=run.jsonl") + "& timeout 60 millpond report --follow run.jsonl").status ==
+      0);
+}
+
+TEST_CASE("a report says when the peak is an upper bound, or the map is partial") {
+  const Folder folder;
+  Rig rig;
+  {
+    const Pool pool =
+        rig.pool("log_interval=100min,log_size=64KiB,log=" + folder.path("run.jsonl"));
+    const std::array streams{Stream{rig.gpu}, Stream{rig.gpu}};
+    for (int i = 0; i < 100; ++i) static_cast<void>(pool.allocate(1, streams[0]));
+    const std::array gates{rig.gate(streams[0]), rig.gate(streams[1])};  // So each keeps its own.
+    for (std::size_t i = 0; i < 4; ++i)
+      pool.deallocate(pool.allocate(30 * kMiB, streams.at(i % 2)));
+  }
+  const std::string notes = report_on(folder, "run.jsonl").at(0)["notes"].dump();
+  CHECK_MESSAGE(contains(notes, "it was at least 30.00 MiB"), notes);
+  CHECK_MESSAGE(contains(notes, "smallest 19 blocks"), notes);
+}
+
 TEST_CASE("messages go to stderr at log_level, and by default there are none") {
   const Folder folder;
   CHECK(folder.run(job("")).err.empty());
@@ -295,7 +359,7 @@ TEST_CASE("the options for logs are checked, and read back") {
     check_error(ErrorCode::invalid_value, "but must be", [&] { return Options::parse(bad); });
   }
   check_error(ErrorCode::invalid_value, "of their own",
-              [] { return Options::parse("log=a,metrics=a"); });
+              [] { return Options::parse("log=a,metrics=./a"); });
 }
 
 }  // namespace millpond::test

@@ -164,7 +164,8 @@ TEST_CASE("on one stream, each peak is exact, and so is who held what at the hig
       const Bytes size =
           blocks.emplace_back(pool.allocate(random.size(22), stream), name).first.size();
       peaks[name] = std::max(peaks[name], live[name] += size);
-      if ((total += size) > peak) peak = total, at_peak = live;
+      total += size;
+      if (total > peak) peak = total, at_peak = live;
     }
     const Snapshot snapshot = pool.snapshot();
     CHECK(snapshot.stats().peak_live_bytes == peak);

@@ -60,7 +60,7 @@ struct Region {
   Region(const DevicePtr& slice) : Region{slice.as_raw(), slice.size()} {}
   Region(const DeviceBytes& lease)
       : Region{lease.with_ptr([](void* pointer) { return pointer; }), lease.size()} {}
-  template <typename Array, typename = typename Array::value_type>
+  template <typename Array, typename = Array::value_type>
   Region(const Array& array) : Region{array.data(), array.size() * sizeof(*array.data())} {}
   // NOLINTEND(*-explicit-*)
 

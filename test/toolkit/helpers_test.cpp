@@ -88,7 +88,7 @@ cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(
     cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t /*x*/, cudnnFilterDescriptor_t /*w*/,
     cudnnConvolutionDescriptor_t /*convolution*/, cudnnTensorDescriptor_t /*y*/,
     cudnnConvolutionFwdAlgo_t algorithm, size_t* bytes) {
-  *bytes = algorithm * 10 * kMiB;
+  *bytes = algorithm * (10 * kMiB);
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -147,7 +147,7 @@ TEST_CASE("the helpers pick the fastest algorithm whose workspace the pool can g
   cudnnContext handle;
   const auto convolution = [&](const char* options) {
     const auto choice = choose_convolution_forward(&handle, {}, stream, rig.pool(options));
-    CHECK(choice.workspace.size() == choice.algorithm * 10 * kMiB);
+    CHECK(choice.workspace.size() == choice.algorithm * (10 * kMiB));
     CHECK(choice.workspace.alignment() == Alignment::bytes_512);
     return choice.algorithm;
   };

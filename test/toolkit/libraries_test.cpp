@@ -84,6 +84,7 @@ LIBRARY_TEST("on four streams at once, with workspaces that pass between them") 
   const Pool pool{gpu};
   std::array<int, 4> right{};
   std::vector<std::jthread> threads;
+  threads.reserve(4);
   for (std::size_t i = 0; i < 4; ++i) {
     threads.emplace_back([&, i] {
       ok(cudaSetDevice(0));

@@ -184,6 +184,16 @@ Sentences notes_on(const Digest& digest) {
                                       "stands in.",
                                       counted(digest.unread_times, "row")));
   note(digest.snapshot && !digest.snapshot->is_whole(), "The last snapshot is incomplete.");
+  const std::uint64_t omitted = digest.snapshot ? digest.snapshot->promised.omitted_blocks : 0;
+  note(omitted != 0,
+       text("The last snapshot leaves out its smallest {}, which the map shows as free.",
+            counted(omitted, "block")));
+  const Bytes least = digest.least_peak_live;
+  note(
+      least != 0 && digest.stats.peak_live_bytes > least + least / 100,
+      text("Peak live and its holders add up the peaks of several streams, which may not have come "
+           "at once: it was at least {}. A trace has the exact figure.",
+           format_size(least)));
   return notes;
 }
 

@@ -50,6 +50,7 @@ struct Digest {
   bool has_reading = false;
   detail::LogStats stats;  ///< The last reading, with its peaks taken over the whole log.
   Bytes peak_stranded = 0;
+  Bytes least_peak_live = 0;  ///< 0 if the peak is taken to be exact.
   double peak_t = 0;
   /// Who held what at the highest moment that has tags: the peak, unless a log stops short.
   detail::LogPeak holders;

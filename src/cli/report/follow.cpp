@@ -1,8 +1,12 @@
 // Reads logs while their jobs write them.
 #include "cli/report/follow.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <sys/file.h>
+#include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <filesystem>
@@ -28,6 +32,15 @@ void catch_signals() {
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
 }
 
+/// A log's writer holds a lock on it.
+bool is_being_written(const std::string& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return true;  // It is rotating.
+  const bool locked = flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  close(file);
+  return locked;
+}
+
 /// One path, and whichever file it names as the log rotates.
 class Follower {
  public:
@@ -42,6 +55,7 @@ class Follower {
 
   /// Returns whether there was anything new.
   bool catch_up(Collection& collection, Progress& progress) {
+    abandoned_ = cursor_ && cursor_->job->finished() && !is_being_written(path_);
     std::uint64_t records = 0;
     while (g_interrupted == 0) {
       if (!cursor_) cursor_ = open(collection, progress);
@@ -59,7 +73,8 @@ class Follower {
     return records != 0;
   }
 
-  [[nodiscard]] bool finished() const { return cursor_ && cursor_->job->finished(); }
+  /// As of the last catch_up. A process that still has the file may open another pool.
+  [[nodiscard]] bool finished() const { return abandoned_ && cursor_ && cursor_->job->finished(); }
 
  private:
   std::optional<Collection::Cursor> open(Collection& collection, Progress& progress) const {
@@ -87,6 +102,7 @@ class Follower {
   }
 
   std::string path_;
+  bool abandoned_ = false;
   std::optional<Collection::Cursor> cursor_;
   detail::LogHeader previous_;
   std::uint64_t previous_records_ = 0;

@@ -64,6 +64,7 @@ void LogDigest::add_reading(double t, const detail::LogReading& reading) {
   }
   if (stats.peak_live_bytes > peaks_.peak_live_bytes) digest_.peak_t = t;
   for (const auto peak : kPeaks) raise(peaks_.*peak, stats.*peak);
+  raise(digest_.least_peak_live, reading.least_peak_live);
   raise(digest_.peak_stranded, stats.stranded_bytes);
 
   const auto describe = [&](Moment& moment) { describe_reading(moment); };

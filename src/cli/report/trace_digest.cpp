@@ -5,6 +5,7 @@
 
 #include "cli/report/tag_tally.hpp"
 #include "cli/report/trace_clock.hpp"
+#include "stats/outputs.hpp"
 #include "stats/trace_reader.hpp"
 
 namespace millpond::cli {
@@ -13,6 +14,13 @@ namespace {
 using detail::TraceCall;
 using detail::TraceColumn;
 using Kind = TraceCall::Kind;
+
+using Shares = std::map<std::pair<bool, std::string>, TagShare>;
+
+void add_share(Shares& shares, const TagShare& share) {
+  TagShare& sum = shares[{share.others, share.name}];
+  sum = {share.name, sum.bytes + share.bytes, sum.blocks + share.blocks, share.others};
+}
 
 class DeviceDigest {
  public:
@@ -32,6 +40,9 @@ class DeviceDigest {
       if (size > detail::kUnlimited - live()) row.lines().fail_here("live bytes pass 2^64");
       if (size != 0) owners[call.event.slot] = &allocate(size, t);
     } else if (call.kind == Kind::free && size != 0) {
+      if (row.field(TraceColumn::tag) == detail::kNeverFreed) {
+        add_share(left_by_pools_, {*owners[call.event.slot]->name, size, 1});
+      }
       tags_.remove(*owners[call.event.slot], size);
       digest_.stats.live_bytes -= size;
     } else if (call.kind == Kind::unmatched_free) {
@@ -49,7 +60,9 @@ class DeviceDigest {
     digest_.readings.close([&](Moment& moment) { describe_now(moment); });
     digest_.has_reading = true;
     digest_.holders = {digest_.peak_t, digest_.stats.peak_live_bytes, 0, tags_.at_peak()};
-    digest_.left = tags_.now();
+    for (const TagShare& share : tags_.now()) add_share(left_by_pools_, share);
+    for (const auto& [key, share] : left_by_pools_) digest_.left.push_back(share);
+    digest_.left = largest(std::move(digest_.left), kListedTags);
     return std::move(digest_);
   }
 
@@ -74,6 +87,7 @@ class DeviceDigest {
 
   Digest digest_;
   TagTally tags_;
+  Shares left_by_pools_;  // When they closed.
   std::string tag_;
 };
 
