@@ -2,7 +2,7 @@ project(
   'millpond',
   'cpp',
   version: '0.1.0',
-  meson_version: '>=0.61',
+  meson_version: '>=0.63',
   default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'],
 )
 
@@ -84,10 +84,13 @@ spdlog_headers = dependency('spdlog', version: '>=1.10', include_type: 'system')
 )
 
 subdir('src')
+if meson.is_subproject()
+  subdir_done()
+endif
 subdir('bench')
 
 # Debian's doctest has no pkg-config file, and finding it should not need CMake.
-tests_wanted = get_option('tests').disable_auto_if(meson.is_subproject())
+tests_wanted = get_option('tests')
 if tests_wanted.allowed() and cpp.has_header('doctest/doctest.h')
   doctest = declare_dependency()
 else

@@ -1,7 +1,6 @@
 // millpond-bench: runs each allocator's process in turn, and prints the figures side by side.
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -13,6 +12,7 @@
 #include "cli/commands.hpp"
 #include "driver/device.hpp"
 #include "results.hpp"
+#include "shell.hpp"
 
 namespace {
 
@@ -39,6 +39,7 @@ constexpr auto kContenders = std::to_array<Contender>({
     {"PyTorch", "torch", "torch", "PYTORCH_ALLOC_CONF=expandable_segments:False"},
     {"PyTorch expandable", "torch", "expandable", "PYTORCH_ALLOC_CONF=expandable_segments:True"},
     {"RMM pool", "rmm", "rmm"},
+    {"an unmodified program", "preload", "preload"},
     {"cuBLAS and cuDNN", "workspaces", "workspaces"},
 });
 
@@ -49,27 +50,6 @@ struct Arguments {
   std::vector<std::string> traces;
   bool quick = false;
 };
-
-std::string shell_word(const std::string& word) {
-  std::string result = "'";
-  for (const char c : word) result += c == '\'' ? std::string{"'\\''"} : std::string(1, c);
-  return result + "'";
-}
-
-/// Returns whether it ran to its end.
-bool collect(const std::string& command, Column& column) {
-  // NOLINTNEXTLINE(cert-env33-c, bugprone-command-processor): every word is quoted.
-  std::FILE* output = popen(command.c_str(), "re");
-  if (output == nullptr) return false;
-  std::string lines;
-  for (int c = 0; (c = std::fgetc(output)) != EOF;) lines += static_cast<char>(c);
-  std::istringstream figures{lines};
-  std::string measure;
-  for (double value = 0; figures >> value >> std::ws && std::getline(figures, measure);) {
-    column.figures[measure] = value;
-  }
-  return pclose(output) == 0;
-}
 
 /// Returns false if an allocator that is installed failed.
 bool run_contenders(const Arguments& arguments, Results& results) {
@@ -91,7 +71,7 @@ bool run_contenders(const Arguments& arguments, Results& results) {
                                  contender.environment, shell_word(program), contender.variant,
                                  shell_word(arguments.device), arguments.quick ? "quick" : "full");
       for (const std::string& trace : arguments.traces) command += ' ' + shell_word(trace);
-      if (!collect(command, column)) column.problem = "failed; its error is above";
+      if (!read_figures(command, column.figures)) column.problem = "failed; its error is above";
       all_ran = all_ran && column.problem.empty();
     }
   }

@@ -45,6 +45,20 @@ if cudart.found() and nvcc.found()
   peers += {'cub': [compile_cu.process('peers/cub.cu', extra_args: cub_flags), []]}
 endif
 
+# It knows nothing of millpond, and has the runtime linked in as nvcc would.
+cudart_static = cpp.find_library('cudart_static', dirs: cuda_folders, required: false)
+unmodified = []
+if nvcc.found() and cudart_static.found() and get_option('b_sanitize') == 'none'
+  unmodified += executable(
+    'bench-unmodified',
+    compile_cu.process('unmodified.cu', extra_args: ['-std=c++17', '-O3', '-arch=sm_80']),
+    dependencies: [cudart_static, threads, dl],
+    link_language: 'cpp',
+    build_by_default: false,
+  )
+  peers += {'preload': ['preload.cpp', []]}
+endif
+
 if has_cublas and has_cudnn
   peers += {'workspaces': ['workspaces.cpp', toolkit]}
 endif
@@ -91,4 +105,4 @@ foreach name, parts : peers
   )
 endforeach
 
-alias_target('bench', own_programs + peer_programs + [sim_library, command])
+alias_target('bench', own_programs + peer_programs + unmodified + [sim_library, command, preload])

@@ -31,6 +31,7 @@ core = static_library(
   'buffers/fill.cpp',
   'buffers/holding.cpp',
   'buffers/queue.cpp',
+  'c/interface.cpp',
   'driver/api.cpp',
   'driver/barrier.cpp',
   'driver/capture.cpp',
@@ -52,6 +53,7 @@ core = static_library(
   'pool/context.cpp',
   'pool/deallocate.cpp',
   'pool/defaults.cpp',
+  'pool/foreign.cpp',
   'pool/growth.cpp',
   'pool/holding.cpp',
   'pool/miss.cpp',
@@ -68,6 +70,13 @@ core = static_library(
   'pool/timeline.cpp',
   'pool/timelines.cpp',
   'pool/wait.cpp',
+  'preload/allocations.cpp',
+  'preload/contexts.cpp',
+  'preload/driver_pools.cpp',
+  'preload/queries.cpp',
+  'preload/streams.cpp',
+  'preload/summary.cpp',
+  'preload/table.cpp',
   'stats/failure.cpp',
   'stats/ledger.cpp',
   'stats/log_lines.cpp',
@@ -104,10 +113,55 @@ library = shared_library(
   ],
   link_depends: exports,
   version: meson.project_version(),
+  install: true,
+)
+
+# It needs the C library alone, and opens libmillpond beside it at the first hooked call.
+preload = shared_module(
+  'millpond_preload',
+  'preload/shim.cpp',
+  include_directories: private_includes,
+  dependencies: [threads, dl],
+  cpp_args: ['-fno-exceptions', '-fno-rtti', version_define],
+  link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete'],
+  build_rpath: '$ORIGIN',
+  install_rpath: '$ORIGIN',
+  gnu_symbol_visibility: 'hidden',
+  override_options: ['b_sanitize=none'],
+  install: true,
 )
 
 millpond_dep = declare_dependency(include_directories: '../include', link_with: library)
 meson.override_dependency('millpond', millpond_dep)
+
+# Everything finds the rest by a relative path, so the installed tree can be moved.
+to_prefix = ''
+foreach part : get_option('libdir').split('/')
+  to_prefix += '../'
+endforeach
+bin_to_lib = ''
+foreach part : get_option('bindir').split('/')
+  bin_to_lib += '../'
+endforeach
+bin_to_lib += get_option('libdir')
+package_values = {
+  'VERSION': meson.project_version(),
+  'LIB_TO_INCLUDE': to_prefix + get_option('includedir'),
+}
+foreach name, folder : {
+  'millpond.pc': 'pkgconfig',
+  'millpond-config.cmake': 'cmake/millpond',
+  'millpond-config-version.cmake': 'cmake/millpond',
+}
+  configure_file(
+    input: 'package' / name + '.in',
+    output: name,
+    configuration: package_values,
+    format: 'cmake@',
+    install_dir: get_option('libdir') / folder,
+  )
+endforeach
+install_subdir('../include/millpond', install_dir: get_option('includedir'))
 
 subdir('sim')
 subdir('cli')

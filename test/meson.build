@@ -1,5 +1,6 @@
 subdir('cli')
 subdir('toolkit')
+subdir('preload')
 
 tests = executable(
   'millpond-tests',
@@ -16,6 +17,7 @@ tests = executable(
   'buffers/growth_test.cpp',
   'buffers/lease_test.cpp',
   'driver/facts_test.cpp',
+  'package/install_test.cpp',
   'placement/buddy_test.cpp',
   'placement/extents_test.cpp',
   'placement/heap_test.cpp',
@@ -28,8 +30,10 @@ tests = executable(
   'pool/limits_test.cpp',
   'pool/model_test.cpp',
   'pool/options_test.cpp',
+  'pool/shareable_test.cpp',
   'pool/streams_test.cpp',
   'pool/threads_test.cpp',
+  'preload/run_test.cpp',
   'sim/checker_test.cpp',
   'stats/log_test.cpp',
   'stats/snapshot_test.cpp',
@@ -38,9 +42,10 @@ tests = executable(
   'support/rig.cpp',
   'toolkit/programs_test.cpp',
   cpp_args: [
-    '-DMILLPOND_TRACES="@0@"'.format(meson.project_source_root() / 'bench/traces'),
+    '-DMILLPOND_SOURCE="@0@"'.format(meson.project_source_root()),
+    '-DMILLPOND_CUDA_ROOT="@0@"'.format(cuda_root),
     '-DMILLPOND_SANITIZED=@0@'.format(get_option('b_sanitize') != 'none'),
-    '-DMILLPOND_TOOLKIT_TESTS=@0@'.format(toolkit_tests.length() != 0),
+    '-DMILLPOND_TOOLKIT_TESTS=@0@'.format(toolkit_tests.length() != 0 and has_runtime_programs),
     '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
   ],
   dependencies: [internals, doctest, json, cccl_headers],
@@ -75,6 +80,16 @@ job = executable(
   build_by_default: false,
 )
 
-needed = [job, command, sim_library, sim_alias] + examples + toolkit_tests + own_programs + header_checks
+add_languages('c', native: false)
+c_program = executable(
+  'c-program',
+  'c/program.c',
+  c_args: ['-pedantic-errors', '-Wno-missing-field-initializers'],
+  dependencies: [millpond_dep, cuda_headers, any_driver],
+  override_options: ['c_std=c99'],
+  build_by_default: false,
+)
+
+needed = preload_programs + [c_program, job, preload, command, sim_library, sim_alias] + examples + toolkit_tests + own_programs + header_checks
 alias_target('tests', [tests] + needed)
 test('all', tests, depends: needed, timeout: 900)

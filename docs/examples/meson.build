@@ -33,10 +33,3 @@ if get_option('b_sanitize') == 'none'
     )
   endforeach
 endif
-
-# With this folder on LD_LIBRARY_PATH, a program finds the simulated driver in place of the real one.
-sim_alias = custom_target(
-  input: sim_library,
-  output: 'libcuda.so.1',
-  command: ['ln', '-sfr', '@INPUT@', '@OUTPUT@'],
-)

@@ -43,6 +43,12 @@ class MILLPOND_API Pool {
   /// With no stream: the block is ready for all of them. Its free names those that used it.
   [[nodiscard]] Block allocate(std::size_t bytes, Alignment alignment = {}) const;
 
+  /// On any backing, one whole cuMemAlloc, so that legacy IPC and RDMA work on it. It is freed like
+  /// any block, but not cached: it costs what cudaMalloc and cudaFree do.
+  [[nodiscard]] Block allocate_shareable(std::size_t bytes, const Stream& stream) const;
+  [[nodiscard]] Block allocate_shareable(std::size_t bytes, BareStream stream) const;
+  [[nodiscard]] Block allocate_shareable(std::size_t bytes) const;
+
   /// Frees without waiting. Work already enqueued on `stream`, on the allocation's stream and on
   /// recorded streams may go on using the block. Double, interior and foreign frees throw.
   void deallocate(const Block& block, const Stream& stream) const;
@@ -98,7 +104,11 @@ class MILLPOND_API Pool {
   std::shared_ptr<const detail::PoolHandle> handle_;
 };
 
-/// The process's pool for a device, made at first use with the options in MILLPOND_CONF.
+/// Sets the options of the default pools. Those in MILLPOND_CONF take precedence, key by key.
+/// Throws once one of them has been used.
+MILLPOND_API void install(const Options& options = {});
+
+/// The process's pool for a device, made at first use.
 [[nodiscard]] MILLPOND_API const Pool& default_pool(int device = 0);
 
 }  // namespace millpond

@@ -124,6 +124,11 @@ class Backing {
   /// The size of the pages or segments that any of `ranges`, which are in order, lies in.
   [[nodiscard]] virtual Bytes bytes_touched_by(std::span<const Range> ranges) const = 0;
 
+  /// Whether the address is in memory or a reservation of this backing's.
+  [[nodiscard]] virtual bool owns(Address address) const = 0;
+  /// Never uses the unbacked addresses of `range` again, if it has any say.
+  virtual void retire(Range /*range*/) {}
+
   /// Every backed address but the aliases, merged and in order.
   [[nodiscard]] virtual std::vector<Range> ranges() const = 0;
 

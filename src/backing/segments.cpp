@@ -48,6 +48,11 @@ Bytes SegmentBacking::tradable(std::span<const Range> idle) const {
   return bytes;
 }
 
+bool SegmentBacking::owns(Address address) const {
+  const auto after = segments_.upper_bound(address);
+  return after != segments_.begin() && address - std::prev(after)->first < std::prev(after)->second;
+}
+
 bool SegmentBacking::is_segment(const Range& range) const {
   const auto segment = segments_.find(range.begin);
   return segment != segments_.end() && segment->second == range.size();

@@ -18,6 +18,7 @@ class SegmentBacking : public Backing {
   [[nodiscard]] Bytes bytes_touched_by(std::span<const Range> ranges) const final {
     return bytes_touched(segments_, ranges, [](Bytes size) { return size; });
   }
+  [[nodiscard]] bool owns(Address address) const final;
   [[nodiscard]] std::vector<Range> ranges() const final;
 
  protected:

@@ -166,6 +166,19 @@ void VmmBacking::enable_peer_access(const ContextPtr& peer) {
   access_.push_back(access);
 }
 
+bool VmmBacking::owns(Address address) const {
+  const auto after = reservations_.upper_bound(address);
+  return after != reservations_.begin() && address < std::prev(after)->second->end();
+}
+
+void VmmBacking::retire(Range range) {
+  // A program that resets without end must not use up all the addresses.
+  if (retired_ > kMostAddresses / 2 * device_memory_) return;
+  const Bytes before = holes_.bytes();
+  holes_.remove({align_down(range.begin, granule_), align_up(range.end, granule_)});
+  retired_ += before - holes_.bytes();
+}
+
 std::vector<Range> VmmBacking::ranges() const {
   std::vector<Range> all;
   all.reserve(pages_.size());

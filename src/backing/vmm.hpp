@@ -32,6 +32,8 @@ class VmmBacking final : public Backing {
   [[nodiscard]] Bytes bytes_touched_by(std::span<const Range> ranges) const override {
     return bytes_touched(pages_, ranges, [](const Mapping& page) { return page.size(); });
   }
+  [[nodiscard]] bool owns(Address address) const override;
+  void retire(Range range) override;
   [[nodiscard]] std::vector<Range> ranges() const override;
 
  private:
@@ -44,6 +46,7 @@ class VmmBacking final : public Backing {
   Bytes device_memory_;
   CUmemAllocationProp properties_;
   bool flags_untested_;
+  Bytes retired_ = 0;
   std::vector<CUmemAccessDesc> access_;
 
   // Destroyed from the last: mappings go before their addresses.

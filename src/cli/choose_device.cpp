@@ -11,9 +11,8 @@ namespace millpond::cli {
 using detail::fail;
 using detail::quote;
 
-DeviceChoice choose_device(const DeviceArguments& arguments) {
-  const std::string device = detail::lower_case(arguments.device);
-  if (device == "sim") {
+std::optional<sim::Setup> simulator_for(const DeviceArguments& arguments) {
+  if (detail::lower_case(arguments.device) == "sim") {
     sim::Setup setup;
     if (!arguments.sim_memory.empty()) {
       setup.memory = detail::parse_size(arguments.sim_memory).value_or(0);
@@ -22,11 +21,17 @@ DeviceChoice choose_device(const DeviceArguments& arguments) {
       fail(ErrorCode::invalid_value, "--sim-memory is {}, but must be a size from 2MiB to 4TiB",
            quote(arguments.sim_memory));
     }
-    return {0, &use_simulator(setup)};
+    return setup;
   }
   if (!arguments.sim_memory.empty()) {
     fail(ErrorCode::invalid_value, "--sim-memory needs --device sim");
   }
+  return std::nullopt;
+}
+
+DeviceChoice choose_device(const DeviceArguments& arguments) {
+  if (const auto setup = simulator_for(arguments)) return {0, &use_simulator(*setup)};
+  const std::string& device = arguments.device;
   DeviceChoice choice;
   const char* end = device.data() + device.size();
   const auto parsed = std::from_chars(device.data(), end, choice.ordinal);

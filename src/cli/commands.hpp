@@ -24,6 +24,8 @@ struct DeviceChoice {
   sim::Control* simulator = nullptr;  ///< Null on a real driver.
 };
 
+/// Empty unless they ask for it.
+std::optional<sim::Setup> simulator_for(const DeviceArguments& arguments);
 DeviceChoice choose_device(const DeviceArguments& arguments);
 
 struct ReplayArguments {
@@ -40,9 +42,16 @@ struct ReportArguments {
   bool follow = false;
 };
 
+struct RunArguments {
+  std::vector<std::string> command;
+  std::string conf;
+  bool summary = false;
+};
+
 // All return the exit status.
 int run_replay(const ReplayArguments& arguments, const DeviceArguments& device, bool json);
 int run_report(const ReportArguments& arguments, bool json);
+int run_program(const RunArguments& arguments, const DeviceArguments& device);
 int run_info(const DeviceArguments& device, bool json);
 
 }  // namespace millpond::cli

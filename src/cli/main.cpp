@@ -1,4 +1,5 @@
 // The millpond command: its arguments and its exit status.
+#include <algorithm>
 #include <iostream>
 
 #include <CLI/CLI.hpp>
@@ -11,13 +12,14 @@ namespace {
 using namespace millpond::cli;
 using millpond::ErrorCode;
 
-int run(int argc, char** argv) {
+int dispatch(int argc, char** argv) {
   CLI::App app{"A caching allocator for CUDA device memory.", "millpond"};
   app.set_version_flag("--version", "millpond " MILLPOND_VERSION);
   app.require_subcommand(1);
 
   ReplayArguments replay_arguments;
   ReportArguments report_arguments;
+  RunArguments run_arguments;
   DeviceArguments device;
   bool json = false;
 
@@ -44,7 +46,18 @@ int run(int argc, char** argv) {
   report->add_option("--html", report_arguments.html, "Also write a self-contained page")
       ->type_name("OUT");
   report->add_flag("--follow", report_arguments.follow,
-                   "Keep reading a running job's logs, until their summaries or Ctrl-C");
+                   "Keep reading a running job's logs, until it ends or Ctrl-C");
+
+  CLI::App* run = app.add_subcommand("run", "Serve an unmodified program's device allocations");
+  run->add_option("--conf", run_arguments.conf, "Pool options, applied after MILLPOND_CONF")
+      ->type_name("OPTIONS");
+  run->add_flag("--summary", run_arguments.summary, "Print the statistics when it ends");
+  run->add_option("--device", device.device, "Use the simulated driver")->type_name("sim");
+  run->add_option("--sim-memory", device.sim_memory, "The simulated card's memory (80GiB)")
+      ->type_name("SIZE");
+  run->add_option("PROGRAM", run_arguments.command, "And its arguments; put -- before it");
+  run->positionals_at_end();
+  run->footer("The exit status is the program's; 126 or 127 if it could not be started.");
 
   CLI::App* info = app.add_subcommand("info", "List the devices and what they support");
 
@@ -58,10 +71,21 @@ int run(int argc, char** argv) {
     command->add_flag("--json", json, "Print one JSON object");
   }
 
+  // What follows -- is the program's, word for word.
+  char** const end = argv + argc;
+  char** const dashes = argc > 1 && argv[1] == std::string_view{"run"}
+                            ? std::find(argv, end, std::string_view{"--"})
+                            : end;
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(dashes - argv), argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kSuccess : kBadInput;
+  }
+  if (run->parsed()) {
+    // Without a program before it, -- is ours and not the program's.
+    const bool ours = dashes != end && run_arguments.command.empty();
+    run_arguments.command.insert(run_arguments.command.end(), dashes + (ours ? 1 : 0), end);
+    return run_program(run_arguments, device);
   }
   int status = kSuccess;
   if (replay->parsed()) status = run_replay(replay_arguments, device, json);
@@ -75,7 +99,7 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return run(argc, argv);
+    return dispatch(argc, argv);
   } catch (const millpond::Error& error) {
     const bool no_gpu =
         error.code() == ErrorCode::no_driver || error.code() == ErrorCode::no_device;

@@ -3,12 +3,14 @@ cli_support = static_library(
   'cli_support',
   'choose_device.cpp',
   'patterns.cpp',
+  'own_files.cpp',
   'progress.cpp',
   'replay.cpp',
   'simulator.cpp',
   '../stats/line_reader.cpp',
   '../stats/trace_reader.cpp',
   '../stats/trace_table.cpp',
+  cpp_args: '-DMILLPOND_BIN_TO_LIB="@0@"'.format(bin_to_lib),
   dependencies: [internals, zstd],
 )
 
@@ -55,6 +57,7 @@ command = executable(
   'main.cpp',
   'replay_command.cpp',
   'report_command.cpp',
+  'run_command.cpp',
   'report/address_map.cpp',
   'report/advice.cpp',
   'report/follow.cpp',
@@ -68,4 +71,6 @@ command = executable(
   link_with: [report_core, cli_support, library],
   # Argument parsing and printing gain nothing from the time it takes to optimise them.
   override_options: ['optimization=0'],
+  install: true,
+  install_rpath: '$ORIGIN' / bin_to_lib,
 )

@@ -3,24 +3,14 @@
 
 #include <dlfcn.h>
 
-#include <filesystem>
-
 #include "base/text.hpp"
+#include "cli/own_files.hpp"
 #include "driver/api.hpp"
 
 namespace millpond::cli {
 
-std::string find_simulator() {
-  const char* name = "libmillpond_sim.so";
-  const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  for (const char* relative : {"../sim", "../src/sim"}) {
-    if (exists(folder / relative / name)) return canonical(folder / relative / name);
-  }
-  return name;
-}
-
 sim::Control& use_simulator(const sim::Setup& setup) {
-  const std::string path = find_simulator();
+  const std::string path = own_file("sim/libmillpond_sim.so");
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* function = library != nullptr ? dlsym(library, sim::kControlSymbol) : nullptr;
   if (function == nullptr) {

@@ -20,10 +20,9 @@ struct Loader {
   bool loaded = false;
 };
 
-// Looking up by handle gives the driver's own function, whatever else defines that name.
 template <typename Function>
 void resolve(void* library, const char* symbol, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, symbol));
+  function = reinterpret_cast<Function>(symbol_in(library, symbol));
   if (function == nullptr) {
     fail(ErrorCode::no_driver, "the NVIDIA driver lacks {}; millpond needs CUDA 12.0 or later",
          symbol);
@@ -46,6 +45,8 @@ void open(const std::string& path) {
   MILLPOND_DRIVER_CALLS(MILLPOND_RESOLVE)
 #undef MILLPOND_RESOLVE
   resolve(library, "cuStreamGetCaptureInfo_v2", g_api.capture_info);
+  g_api.record_context =
+      reinterpret_cast<decltype(g_api.record_context)>(symbol_in(library, "cuCtxRecordEvent"));
   g_api.library = library;
 
   const CUresult status = g_api.cuInit(0);
@@ -60,6 +61,13 @@ void open(const std::string& path) {
 }
 
 }  // namespace
+
+void* symbol_in(void* library, const char* name) noexcept {
+  // The preloaded dlsym would answer with its hooks, so it offers the real one under this name.
+  using LookUp = void* (*)(void*, const char*);
+  static const auto real = reinterpret_cast<LookUp>(dlsym(RTLD_DEFAULT, "millpond_real_dlsym"));
+  return real != nullptr ? real(library, name) : dlsym(library, name);
+}
 
 void choose_driver(const std::string& path) {
   require_original_process();

@@ -19,6 +19,7 @@
   X(cuDeviceCanAccessPeer)             \
   X(cuDeviceGetAttribute)              \
   X(cuDeviceGetCount)                  \
+  X(cuDeviceGetDefaultMemPool)         \
   X(cuDeviceGetName)                   \
   X(cuDevicePrimaryCtxRelease)         \
   X(cuDevicePrimaryCtxRetain)          \
@@ -87,6 +88,8 @@ struct Api {
   /// cuStreamGetCaptureInfo_v2, which every supported driver has and newer headers have dropped.
   CUresult (*capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,
                            const CUgraphNode**, std::size_t*) = nullptr;
+  /// cuCtxRecordEvent, or null before CUDA 12.5.
+  CUresult (*record_context)(CUcontext, CUevent) = nullptr;
   void* library = nullptr;
 };
 
@@ -95,6 +98,9 @@ MILLPOND_PRIVATE void choose_driver(const std::string& path);
 
 /// Opens and initialises the driver, once. Throws if there is none, and tries again next time.
 MILLPOND_PRIVATE const Api& load_driver();
+
+/// The library's own function of that name, whatever else defines it or is preloaded; or null.
+void* symbol_in(void* library, const char* name) noexcept;
 
 extern Api g_api;
 

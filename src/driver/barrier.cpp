@@ -6,7 +6,6 @@
 #include "driver/capture.hpp"
 
 namespace millpond::detail {
-namespace {
 
 bool free_something() noexcept {
   CUdeviceptr on_device = 0;
@@ -18,8 +17,6 @@ bool free_something() noexcept {
   return api().cuMemHostAlloc(&on_host, 1, 0) == CUDA_SUCCESS &&
          api().cuMemFreeHost(on_host) == CUDA_SUCCESS;
 }
-
-}  // namespace
 
 std::shared_future<bool> run_detached(ContextPtr context, std::function<bool()> calls) {
   std::promise<bool> promise;

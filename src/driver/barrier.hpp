@@ -13,6 +13,10 @@ namespace millpond::detail {
 /// cannot be cancelled. The result is false if they could not be run.
 std::shared_future<bool> run_detached(ContextPtr context, std::function<bool()> calls);
 
+/// Waits for the current context by allocating and freeing, which unlike cuCtxSynchronize is
+/// allowed beside a capture wherever the thread's mode allows a free.
+bool free_something() noexcept;
+
 /// True if all work enqueued in the context before the call, on destroyed streams too, was done
 /// by the deadline.
 ///

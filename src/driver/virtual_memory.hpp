@@ -19,6 +19,7 @@ class Reservation {
   ~Reservation();
 
   [[nodiscard]] Address begin() const noexcept { return begin_; }
+  [[nodiscard]] Address end() const noexcept { return begin_ + size_; }
 
  private:
   Reservation() = default;

@@ -81,6 +81,13 @@ Placement Heap::occupy(Range range, Bytes size, std::uint32_t serial) {
   return {record, Tier::extent, 0, range.begin, range.base, range.size()};
 }
 
+Range Heap::vacate(Index index) {
+  const Range range = extents_.range(records_[index].node);
+  extents_.withdraw(records_[index].node);
+  records_.remove(index);
+  return range;
+}
+
 Placement Heap::reseat(Index index, Range range, Bytes size, Stamp stamp) {
   Record& record = records_[index];
   const Range old = extents_.range(record.node);

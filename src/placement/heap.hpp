@@ -90,6 +90,8 @@ class Heap {
 
   /// Gives all of `range`, which is new here, to one block.
   Placement occupy(Range range, Bytes size, std::uint32_t serial);
+  /// Undoes occupy.
+  Range vacate(Index index);
   /// Gives an extent's block `range` in place of what it has. If that is the start of what it has,
   /// the rest is freed with `stamp`. Otherwise all that it adds is new here, and all that it leaves
   /// is given up.

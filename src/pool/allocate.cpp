@@ -24,15 +24,32 @@ void PoolCore::allocate(Request request, CUstream handle, const PinPtr& pin, Blo
   insist(prepare({request, Holder::caller, block}, caller, pin));
 }
 
+std::shared_ptr<const Attachment> PoolCore::idle_stream() {
+  const Locked locked{*this};
+  follow_reset();
+  if (!idle_stream_) idle_stream_ = std::make_shared<Attachment>(context_);
+  return idle_stream_;
+}
+
 void PoolCore::allocate(Request request, const PinPtr& pin, Block& block) {
-  std::shared_ptr<const Attachment> stream;
-  {
-    const Locked locked{*this};
-    follow_reset();
-    if (!idle_stream_) idle_stream_ = std::make_shared<Attachment>(context_);
-    stream = idle_stream_;
+  allocate(request, Holder::caller, *idle_stream(), pin, block);
+}
+
+void PoolCore::allocate_shareable(Bytes size, const Caller* stream, Block& block) {
+  if (stream != nullptr && stream->capture()) {
+    fail(ErrorCode::invalid_value, "a shareable block cannot be allocated in a capture");
   }
-  allocate(request, Holder::caller, *stream, pin, block);
+  const auto idle = stream == nullptr ? idle_stream() : nullptr;
+  const Want want{{size, kGrain}, Holder::caller, block};
+  Order order =
+      stream != nullptr ? prepare(want, *stream, nullptr) : prepare(want, Caller{*idle}, nullptr);
+  order.key.scope = kShareableScope;
+  insist(order);
+  // Not before it is needed, since it changes what the program's own call for that returns.
+  for (const ContextPtr& peer : peers()) {
+    const Locked locked{*this};
+    if (!peer->gone()) store_.shareable().enable_peer_access(peer);
+  }
 }
 
 void PoolCore::allocate_slowly(Request request, Holder holder, const Attachment& stream,

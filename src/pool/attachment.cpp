@@ -65,7 +65,7 @@ void Attachment::attach() {
 
 Attachment::~Attachment() {
   if (is_legacy() || in_forked_child()) return;
-  timeline_->detach(owned_ != nullptr);
+  timeline_->detach(ends_ || owned_ != nullptr);
 }
 
 }  // namespace millpond::detail

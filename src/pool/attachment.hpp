@@ -18,6 +18,9 @@ class Attachment {
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment();
 
+  /// Says that the handle will be destroyed right after this is.
+  void note_end() noexcept { ends_ = true; }
+
   [[nodiscard]] CUstream handle() const noexcept { return handle_; }
   [[nodiscard]] StreamKey key() const noexcept { return key_; }
   [[nodiscard]] const ContextPtr& context() const noexcept { return context_; }
@@ -41,6 +44,7 @@ class Attachment {
   CUstream handle_ = nullptr;
   StreamKey key_ = 0;
   TimelinePtr timeline_;
+  bool ends_ = false;
 };
 
 /// Throws if the context was reset or destroyed.

@@ -83,12 +83,13 @@ void CacheDirectory::recycle(const StreamCache* except) {
   });
 }
 
-void CacheDirectory::abandon_all() {
-  for (StreamCache* cache : in_use_) {
+void CacheDirectory::abandon(const std::function<bool(CacheKey)>& is_lost) {
+  std::erase_if(in_use_, [&](StreamCache* cache) {
+    if (!is_lost(cache->key())) return false;
     forget(cache->key());
     cache->abandon();
-  }
-  in_use_.clear();
+    return true;
+  });
 }
 
 }  // namespace millpond::detail

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -43,7 +44,7 @@ class alignas(128) CacheDirectory {
 
   /// Recycles the empty caches that may never be asked for again.
   void recycle(const StreamCache* except);
-  void abandon_all();
+  void abandon(const std::function<bool(CacheKey)>& is_lost);
 
  private:
   static constexpr std::size_t kHints = 1024;

@@ -37,6 +37,7 @@ std::optional<Capture> Caller::capture() const {
 }
 
 TimelinePtr Caller::timeline() const {
+  if (everyone_ != nullptr) return *everyone_;
   if (attachment_ != nullptr) {
     // After a reset, the legacy handle means the new context's stream.
     const DriverContext& context = *attachment_->context();

@@ -18,6 +18,10 @@ class Caller {
         key_{attachment.key()},
         kind_{attachment.is_legacy() ? Kind::legacy : Kind::attached} {}
 
+  /// Stands for every stream of a context, and has no handle.
+  explicit Caller(const TimelinePtr& everyone) noexcept
+      : everyone_{&everyone}, handle_{nullptr}, key_{everyone->key()}, kind_{Kind::everyone} {}
+
   /// A default stream is the current context's, as in CUDA, or `fallback`'s if there is none.
   Caller(CUstream handle, CUcontext fallback) : handle_{handle}, context_{fallback} {
     if (handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) [[unlikely]] {
@@ -40,7 +44,7 @@ class Caller {
   [[nodiscard]] TimelinePtr timeline() const;
 
  private:
-  enum class Kind : std::uint8_t { attached, legacy, bare, captured };
+  enum class Kind : std::uint8_t { attached, legacy, bare, captured, everyone };
 
   void identify(const void* name) {
     if (is_capturing(handle_)) [[unlikely]] {
@@ -54,6 +58,7 @@ class Caller {
   void identify_default();
 
   const Attachment* attachment_ = nullptr;
+  const TimelinePtr* everyone_ = nullptr;
   CUstream handle_;
   CUcontext context_ = nullptr;  // Of a bare stream that is a default one or is capturing.
   StreamKey key_ = 0;

@@ -87,14 +87,15 @@ class Counter {
 
     for (const Address begin : stretches_) occupied_.push_back({begin, begin + 1});
     std::sort(occupied_.begin(), occupied_.end());
-    const Bytes idle = stats.held_bytes - store_.backing().bytes_touched_by(occupied_);
+    const Bytes idle = stats.held_bytes - store_.backing().bytes_touched_by(occupied_) -
+                       store_.shareable().bytes_touched_by(occupied_);
     reading_.stranded = excess(stats.cached_bytes, idle);
     // Idle pages can be moved, or traded for others.
     reading_.largest_request = align_down(room + idle, kStretch);
     for (const Range& range : merged(std::move(free_))) {
       reading_.largest_request = std::max(reading_.largest_request, range.size());
     }
-    if (what_.blocks) reading_.ranges = store_.backing().ranges();
+    if (what_.blocks) reading_.ranges = store_.backed_ranges();
     return std::move(reading_);
   }
 

@@ -120,10 +120,7 @@ void PoolCore::reject(const BlockRef& block, const char* action) {
       }
     }
   }
-  const std::vector<Range> ranges = store_.backing().ranges();
-  const bool ours = std::any_of(ranges.begin(), ranges.end(), [&](const Range& range) {
-    return range.begin <= address && address < range.end;
-  });
+  const bool ours = store_.backing().owns(address);
   fail(ErrorCode::invalid_value, "cannot {} {:#x}: {}", action, address,
        ours ? "it was already freed" : "it is not from this pool, or was freed and trimmed");
 }

@@ -2,6 +2,7 @@
 #include "pool/defaults.hpp"
 
 #include <map>
+#include <optional>
 
 #include "base/text.hpp"
 
@@ -12,6 +13,8 @@ namespace {
 struct DefaultPools {
   std::mutex mutex;  // Not held while a pool opens, which may call the log handler.
   std::map<int, Pool> pools;
+  std::string installed;
+  int opening = 0;
 };
 
 }  // namespace
@@ -49,27 +52,55 @@ const Stream& current_default_stream() {
   return found != nullptr ? *found : default_stream(pool.context());
 }
 
+const Pool& open_default_pool(int device, const ContextPtr& context) {
+  require_original_process();
+  auto& defaults = immortal<DefaultPools>();
+  std::unique_lock lock{defaults.mutex};
+  if (const auto found = defaults.pools.find(device); found != defaults.pools.end())
+    return found->second;
+  const std::string installed = defaults.installed;
+  ++defaults.opening;
+  lock.unlock();
+  std::optional<Pool> opened;
+  try {
+    const Options options = Options::parse(installed + ',' + environment_options());
+    opened.emplace(context ? Access::wrap(context) : Context{device}, options);
+  } catch (...) {
+    lock.lock();
+    --defaults.opening;
+    throw;
+  }
+  lock.lock();
+  --defaults.opening;
+  const Pool& pool = defaults.pools.try_emplace(device, *opened).first->second;
+  if (static_cast<std::size_t>(device) < g_default_pools.size()) {
+    g_default_pools.at(static_cast<std::size_t>(device)) = &pool;
+    g_default_pools_end =
+        std::max<std::size_t>(g_default_pools_end, static_cast<std::size_t>(device) + 1);
+  }
+  lock.unlock();  // Another thread may have been first, and then ours closes.
+  return pool;
+}
+
 }  // namespace detail
+
+void install(const Options& options) {
+  detail::require_original_process();
+  std::string text = to_string(options);
+  static_cast<void>(Options::parse(text + ',' + detail::environment_options()));
+  auto& defaults = detail::immortal<detail::DefaultPools>();
+  const std::lock_guard lock{defaults.mutex};
+  if (!defaults.pools.empty() || defaults.opening != 0) {
+    detail::fail(ErrorCode::invalid_value,
+                 "it is too late to install: a default pool is already in use. Install before the "
+                 "first allocation, or set MILLPOND_CONF");
+  }
+  defaults.installed = std::move(text);
+}
 
 const Pool& default_pool(int device) {
   detail::require_original_process();
-  const auto index = static_cast<std::size_t>(device);
-  auto* quick = index < detail::g_default_pools.size() ? &detail::g_default_pools[index] : nullptr;
-  if (quick != nullptr && quick->load() != nullptr) return *quick->load();
-
-  auto& defaults = detail::immortal<detail::DefaultPools>();
-  {
-    const std::lock_guard lock{defaults.mutex};
-    if (const auto found = defaults.pools.find(device); found != defaults.pools.end()) {
-      return found->second;
-    }
-  }
-  const Options options = Options::parse(detail::environment_options());
-  const Pool opened{Context{device}, options};
-  const std::lock_guard lock{defaults.mutex};
-  const Pool& pool = defaults.pools.try_emplace(device, opened).first->second;
-  if (quick != nullptr) *quick = &pool;
-  return pool;
+  return detail::default_pool_of(device);
 }
 
 }  // namespace millpond

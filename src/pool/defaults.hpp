@@ -9,11 +9,26 @@
 namespace millpond::detail {
 
 inline std::array<std::atomic<const Pool*>, 64> g_default_pools{};
+inline std::atomic<std::size_t> g_default_pools_end{0};
+
+/// In `context`, if it is not open yet and that is not null; otherwise in the primary one.
+const Pool& open_default_pool(int device, const ContextPtr& context = nullptr);
+
+/// Until visit(PoolCore&) returns true. Returns that pool, or null.
+template <typename Visit>
+PoolCore* first_default_pool(Visit visit) {
+  for (std::size_t device = 0; device < g_default_pools_end; ++device) {
+    const Pool* pool = g_default_pools[device].load();
+    if (pool != nullptr && visit(*Access::inside(*pool).core))
+      return Access::inside(*pool).core.get();
+  }
+  return nullptr;
+}
 
 inline const Pool& default_pool_of(int device) {
   const auto index = static_cast<std::size_t>(device);
   const Pool* pool = index < g_default_pools.size() ? g_default_pools[index].load() : nullptr;
-  return pool != nullptr ? *pool : default_pool(device);
+  return pool != nullptr ? *pool : open_default_pool(device);
 }
 
 /// One for each context that was ever asked about, newest first. None keeps its context.

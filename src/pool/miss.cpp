@@ -26,13 +26,15 @@ Miss::Miss(Store& store, const Settings& settings, const DriverContext& context,
       cache_{cache},
       want_{want},
       added_{want.request.size - (want.growable != nullptr ? want.growable->present.size() : 0)},
-      need_{cache.heap().shortfall({added_, want.request.alignment})} {}
+      need_{cache.is_shareable() ? Request{align_up(added_, kGrain)}
+                                 : cache.heap().shortfall({added_, want.request.alignment})} {}
 
 Outcome Miss::serve() {
   store_.collect();
   store_.undrain(cache_);
   if (from_own()) return Outcome::served;
   store_.read_counters();
+  if (cache_.is_shareable()) return from_backing();
   store_.sweep(cache_, need_.size);
   if (from_shared()) return Outcome::served;
   if (want_.growable == nullptr && store_.borrow(cache_, need_) && from_shared()) {
@@ -52,9 +54,7 @@ Bytes Miss::largest_now() {
   return largest_request(store_, cache_, want_.request, room_);
 }
 
-Bytes Miss::under_limit() const {
-  return excess(settings_.limit.bytes, store_.backing().counters().held);
-}
+Bytes Miss::under_limit() const { return excess(settings_.limit.bytes, store_.counters().held); }
 
 Bytes Miss::on_device() const { return excess(context_.free_memory(), settings_.headroom.bytes); }
 
@@ -67,7 +67,7 @@ Outcome Miss::serve_at_any_cost() {
   // What is idle has the wrong shape. It can be released only once its own fence has passed too.
   store_.drain(nullptr);
   store_.collect_ranges();
-  const Bytes held = store_.backing().counters().held;
+  const Bytes held = store_.counters().held;
   const Bytes lacking = excess(need_.padded_size(), room_);
   if (lacking > store_.shared().bytes() && outcome != Outcome::no_addresses) {
     return from_backing();  // A release may have finished just now.
@@ -98,7 +98,7 @@ bool Miss::from_own() {
 }
 
 bool Miss::from_shared() {
-  if (want_.growable != nullptr) return false;
+  if (want_.growable != nullptr || cache_.is_shareable()) return false;
   const bool whole = store_.backing().carving() == Carving::whole;
   const auto range = store_.shared().best_fit(need_, whole ? need_.largest_whole() : kUnlimited);
   if (!range) return false;
@@ -152,7 +152,17 @@ std::vector<FreeExtent> Miss::plan_and_withdraw(const Terms& terms, bool may_mov
   return withdraw(cache_.heap(), own, plan.consumed = merged(std::move(plan.consumed)));
 }
 
+Shortage Miss::make_shareable(const Terms& terms) {
+  const Plan plan = store_.shareable().plan(need_, {}, terms);
+  if (plan.shortage != Shortage::none) return plan.shortage;
+  const Range range = store_.timed([&] { return store_.shareable().carry_out(plan); });
+  const std::lock_guard lock{cache_};
+  cache_.seat_shareable(range, want_.request.size, want_.block);
+  return Shortage::none;
+}
+
 Shortage Miss::remap(const Terms& terms, bool may_move) {
+  if (cache_.is_shareable()) return make_shareable(terms);
   Plan plan;
   const std::vector<FreeExtent> own = plan_and_withdraw(terms, may_move, plan);
   if (plan.shortage != Shortage::none) return plan.shortage;

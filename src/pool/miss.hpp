@@ -43,6 +43,7 @@ class Miss {
   bool from_shared();
   Outcome from_backing();
   bool reserve_addresses();
+  Shortage make_shareable(const Terms& terms);
   Shortage remap(const Terms& terms, bool may_move);
   std::vector<FreeExtent> plan_and_withdraw(const Terms& terms, bool may_move, Plan& plan);
   void grant(Range range, Stamp stamp, Bytes extra);

@@ -45,21 +45,27 @@ Stats PoolCore::stats() {
   return store_.read_counters();
 }
 
+Stats PoolCore::settled_stats() {
+  const Locked locked{*this};
+  store_.collect();
+  return store_.read_counters();
+}
+
 void PoolCore::look_at_device() noexcept try {
   if (context_->gone()) return;  // Following a reset would start a context.
   const RelaxedCaptureMode relaxed;
-  free_and_held_ = context_->free_memory() + store_.backing().counters().held;
+  free_and_held_ = context_->free_memory() + store_.counters().held;
   looked_at_ = Deadline::clock::now();
-} catch (
-    const std::exception&) {  // NOLINT(bugprone-empty-catch): after a fault, the old figure serves.
+} catch (const std::exception&) {
+  return;  // After a fault, the old figure serves.
 }
 
 Reading PoolCore::census(Census what) {
   require_original_process();
   std::unique_lock lock{mutex_};
   if (what.ask_driver) look_at_device();
-  const Bytes device_free = excess(free_and_held_, store_.backing().counters().held);
-  const Bytes room = std::min(excess(settings_.limit.bytes, store_.backing().counters().held),
+  const Bytes device_free = excess(free_and_held_, store_.counters().held);
+  const Bytes room = std::min(excess(settings_.limit.bytes, store_.counters().held),
                               excess(device_free, settings_.headroom.bytes));
   Reading reading =
       take_census(store_, what, room, idle_stream_ ? idle_stream_->key() : kOwnStream);
@@ -77,7 +83,8 @@ void PoolCore::reset_peaks() {
 }
 
 PoolCore::Changes::~Changes() {
-  const BackingCounters& now = core_.store_.backing().counters();
+  const BackingCounters now = core_.store_.counters();
+  if (now.created != before_.created) ++core_.growths_;
   if ((now.created == before_.created && now.moved == before_.moved &&
        now.released == before_.released) ||
       (!core_.monitor_ && !is_heard(LogLevel::info))) {

@@ -107,6 +107,12 @@ constexpr auto kKeys = std::to_array<Key>({
        return duration.has_value();
      },
      [](const Settings& s) { return text("{}ms", s.max_wait.count()); }},
+    {"free", "wait or deferred",
+     [](std::string_view value, Settings& s) {
+       s.defer_frees = value == "deferred";
+       return s.defer_frees || value == "wait";
+     },
+     [](const Settings& s) -> std::string { return s.defer_frees ? "deferred" : "wait"; }},
     path_key<&Outputs::log>("log"),
     path_key<&Outputs::trace>("trace"),
     path_key<&Outputs::metrics>("metrics"),

@@ -12,6 +12,8 @@ namespace millpond::detail {
 /// Caches with different scopes share no memory while either is pinned.
 using ScopeId = std::uint64_t;
 inline constexpr ScopeId kMainScope = 0;
+/// Its blocks are each one cuMemAlloc, and go back to the driver once they are freed and passed.
+inline constexpr ScopeId kShareableScope = ScopeId{1} << 62;
 
 constexpr ScopeId scope_of(const Capture& capture) { return (ScopeId{1} << 63) | capture.id; }
 

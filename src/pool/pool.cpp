@@ -19,6 +19,13 @@ template <typename... StreamName>
   return block;
 }
 
+Block allocate_whole(const detail::PoolHandle& pool, std::size_t bytes,
+                     const detail::Caller* stream) {
+  Block block;
+  if (bytes != 0) pool.core->allocate_shareable(bytes, stream, block);
+  return block;
+}
+
 }  // namespace
 
 Pool::Pool(std::shared_ptr<const detail::PoolHandle> handle) noexcept
@@ -38,6 +45,22 @@ Block Pool::allocate(std::size_t bytes, BareStream stream, Alignment alignment) 
 
 Block Pool::allocate(std::size_t bytes, Alignment alignment) const {
   return allocate_on(*handle_, bytes, alignment);
+}
+
+Block Pool::allocate_shareable(std::size_t bytes, const Stream& stream) const {
+  detail::require_alive(*Access::inside(stream).context());
+  const detail::Caller caller{Access::inside(stream)};
+  return allocate_whole(*handle_, bytes, &caller);
+}
+
+Block Pool::allocate_shareable(std::size_t bytes, BareStream stream) const {
+  detail::require_original_process();
+  const detail::Caller caller{stream.native_handle(), handle_->core->context_handle()};
+  return allocate_whole(*handle_, bytes, &caller);
+}
+
+Block Pool::allocate_shareable(std::size_t bytes) const {
+  return allocate_whole(*handle_, bytes, nullptr);
 }
 
 void Pool::deallocate(const Block& block, const Stream& stream) const {

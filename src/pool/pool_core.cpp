@@ -22,7 +22,7 @@ PoolCore::PoolCore(ContextPtr context, const DeviceInfo& device, const Settings&
       device_{context->device()},
       context_handle_{context->handle()},
       trace_{TraceFile::at(settings.outputs.trace.value_or("")), device_},
-      store_{open_backing(settings.backing, context, device), trace_},
+      store_{open_backing(settings.backing, context, device), context, trace_},
       context_{std::move(context)},
       leases_{settings_.lease_limit.bytes} {
   settings_.backing = store_.backing().kind();
@@ -36,16 +36,18 @@ Bytes PoolCore::trim(Bytes keep, Deadline deadline) {
     Outstanding outstanding;
     {
       const Locked locked{*this};
-      const Bytes& held = store_.backing().counters().held;
-      if (held <= keep) return released;
-      follow_reset();
+      const Bytes before = store_.counters().held;
+      if (before <= keep) return released;
+      // Pages need no context, and following a reset would start one.
+      if (settings_.backing != BackingKind::vmm || store_.shareable().counters().held != 0)
+        follow_reset();
       const Changes changes{*this, 0};
-      const Bytes before = held;
       store_.collect();
       store_.drain(nullptr);
       store_.collect_ranges();  // Draining may have seen the fences of old aliases pass.
       store_.release(keep);
       store_.caches().recycle(nullptr);
+      const Bytes held = store_.counters().held;
       released += before - held;
       if (held > keep) outstanding = store_.outstanding(true);
     }
@@ -80,11 +82,15 @@ bool PoolCore::close(Deadline deadline) noexcept try {
   return false;
 }
 
-void PoolCore::follow_reset() {
+void PoolCore::offer_context(const ContextPtr& context) {
+  const Locked locked{*this};
+  follow_reset(context);
+}
+
+void PoolCore::follow_reset(ContextPtr fresh) {
   if (!context_->gone()) return;
-  store_.read_counters();
-  ContextPtr fresh = DriverContext::retain_primary(device_);
-  if (!store_.backing().move_to(fresh)) store_.forget_everything();
+  if (!fresh) fresh = DriverContext::retain_primary(device_);
+  store_.move_to(fresh);
   context_handle_ = fresh->handle();
   context_ = std::move(fresh);
   idle_stream_.reset();
@@ -106,6 +112,15 @@ void PoolCore::enable_peer_access(const ContextPtr& peer) {
   const Locked locked{*this};
   follow_reset();
   store_.backing().enable_peer_access(peer);
+  std::erase_if(
+      peers_, [&](const ContextPtr& other) { return other->gone() || other->id() == peer->id(); });
+  peers_.push_back(DriverContext::borrow(peer->handle()));
+  if (store_.shareable().counters().held != 0) store_.shareable().enable_peer_access(peer);
+}
+
+std::vector<ContextPtr> PoolCore::peers() {
+  const std::lock_guard lock{mutex_};
+  return peers_;
 }
 
 PinPtr PoolCore::make_pin() {

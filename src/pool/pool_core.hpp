@@ -40,6 +40,9 @@ class PoolCore {
   /// With no stream: the block is ready for all of them.
   void allocate(Request request, const PinPtr& pin, Block& block);
 
+  /// One whole cuMemAlloc. A null stream is none.
+  void allocate_shareable(Bytes size, const Caller* stream, Block& block);
+
   /// Allocates if that takes no wait for a stream. Otherwise it is no failure, and no handler runs.
   bool try_allocate(const Want& want, const Attachment& stream, const PinPtr& pin);
   /// The same for as much of the request as it can, which must be more than `least`.
@@ -59,9 +62,32 @@ class PoolCore {
     after_free();
   }
 
+  /// The fast path alone.
+  [[gnu::always_inline]] bool try_deallocate(Address address, const Attachment& stream) {
+    StreamCache* home = settings_.cache ? likely_home({address}, stream.key()) : nullptr;
+    return home != nullptr && home->try_free({address}, stream.key());
+  }
+
   void deallocate(const BlockRef& block, CUstream handle);
   void deallocate(const BlockRef& block);
   void record_stream(const BlockRef& block, const Attachment& stream);
+
+  /// Frees a block for when `fence` too has passed. The caller records that.
+  void deallocate_after(Address address, const TimelinePtr& fence);
+  /// Frees what is left of a stream whose context has gone, and keeps the addresses out of use, so
+  /// that a late free of one harms no new block.
+  void retire_blocks_of(StreamKey stream);
+
+  struct Found {
+    Address address = 0;  ///< 0 if the address is the pool's but in no live block.
+    Bytes size = 0;
+    std::uint64_t id = 0;   ///< Of this allocation and no other.
+    bool is_whole = false;  ///< A cuMemAlloc of its own.
+    ContextPtr context;     ///< Its stream's.
+  };
+  enum class Search : bool { start, inside };
+  /// Empty unless the address is the pool's.
+  std::optional<Found> find(Address address, Search search);
 
   /// Frees a buffer's block. The pool may be gone when this returns.
   [[gnu::always_inline]] void drop(const Block& block, Holder holder) noexcept {
@@ -112,15 +138,25 @@ class PoolCore {
 
   void set_handler(OutOfMemoryHandler handler);
   void enable_peer_access(const ContextPtr& peer);
+  /// Those that were given access, and may have gone since.
+  std::vector<ContextPtr> peers();
+  /// The pool moves there if its own has gone.
+  void offer_context(const ContextPtr& context);
   PinPtr make_pin();
   /// Starts the log and the metrics, if there are any.
   void start_monitor(const DeviceInfo& device);
   Stats stats();
+  /// After moving on the frees whose fences have passed.
+  Stats settled_stats();
   Reading census(Census what);
   void reset_peaks();
   ContextPtr context();
   /// May be that of a context that is gone, until context() is next called.
   [[nodiscard]] CUcontext context_handle() const noexcept { return context_handle_.load(); }
+  /// Changes whenever the pool grows. Takes no lock.
+  [[nodiscard]] std::uint64_t growths() const noexcept {
+    return growths_.load(std::memory_order_relaxed);
+  }
   [[nodiscard]] int device() const noexcept { return device_; }
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
   [[nodiscard]] Deadline deadline() const { return Deadline::clock::now() + settings_.max_wait; }
@@ -144,7 +180,7 @@ class PoolCore {
   class Changes {
    public:
     Changes(PoolCore& core, Bytes request) noexcept
-        : core_{core}, request_{request}, before_{core.store_.backing().counters()} {}
+        : core_{core}, request_{request}, before_{core.store_.counters()} {}
     Changes(const Changes&) = delete;
     Changes& operator=(const Changes&) = delete;
     ~Changes();
@@ -202,6 +238,7 @@ class PoolCore {
   // allocate.cpp
   void allocate_slowly(Request request, Holder holder, const Attachment& stream, const PinPtr& pin,
                        Block& block);
+  std::shared_ptr<const Attachment> idle_stream();
   Order prepare(const Want& want, const Caller& caller, const PinPtr& pin);
   void insist(const Order& order);
   Outcome serve(const Order& order, Patience patience);
@@ -226,7 +263,8 @@ class PoolCore {
                        const std::vector<Ticket>& tickets) noexcept;
   void reject(const BlockRef& block, const char* action);
 
-  void follow_reset();
+  /// Into `fresh`, or else the primary context.
+  void follow_reset(ContextPtr fresh = nullptr);
 
   // Read on every hit.
   Settings settings_;
@@ -238,6 +276,7 @@ class PoolCore {
   std::mutex mutex_;
   ContextPtr context_;
   Pins pins_;
+  std::vector<ContextPtr> peers_;
   std::shared_ptr<const OutOfMemoryHandler> handler_;
   std::shared_ptr<const Attachment> idle_stream_;  // Never has work, so its free bytes have passed.
   std::unordered_map<Address, std::shared_ptr<void>> leaked_;
@@ -245,7 +284,8 @@ class PoolCore {
   Bytes free_and_held_ = 0;  // On the device, when the driver was last asked.
   Deadline looked_at_;
   bool orphaned_ = false;  // The last Pool has gone.
-  Quota leases_;           // Kept only under a lease_limit.
+  std::atomic<std::uint64_t> growths_{0};
+  Quota leases_;  // Kept only under a lease_limit.
 };
 
 }  // namespace millpond::detail

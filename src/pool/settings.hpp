@@ -27,7 +27,8 @@ struct Settings {
   Amount lease_limit{kUnlimited};
   BackingKind backing = BackingKind::vmm;
   bool cache = true;
-  Bytes page_size = 0;  ///< 0 follows the size of the pool.
+  bool defer_frees = false;  ///< Under preload, cuMemFree takes a fence and does not wait.
+  Bytes page_size = 0;       ///< 0 follows the size of the pool.
   std::chrono::milliseconds max_wait = std::chrono::seconds{10};
   Outputs outputs;
 

@@ -47,9 +47,26 @@ const Stats& Store::read_counters(const std::function<void(StreamCache&)>& visit
     }
     cache->unlock();
   }
-  ledger_.close(window, backing_->counters());
+  ledger_.close(window, counters());
   if (failure) std::rethrow_exception(failure);
   return ledger_.stats();
+}
+
+BackingCounters Store::counters() const noexcept {
+  const BackingCounters& a = backing_->counters();
+  const BackingCounters& b = shareable_->counters();
+  return {a.held + b.held,
+          a.addresses + b.addresses,
+          a.created_bytes + b.created_bytes,
+          a.created + b.created,
+          a.moved,
+          a.released + b.released};
+}
+
+std::vector<Range> Store::backed_ranges() const {
+  std::vector<Range> ranges = backing_->ranges();
+  for (const Range& range : shareable_->ranges()) ranges.push_back(range);
+  return merged(std::move(ranges));
 }
 
 std::vector<Range> Store::free_ranges() const {
@@ -74,7 +91,8 @@ void Store::route(PendingBlock block) {
     parked_.push_back(std::move(block));
   } else {
     pending_bytes_ -= block.taken;
-    caches_.at(block.cache)->settle(block);
+    if (const auto whole = caches_.at(block.cache)->settle(block))
+      shareable_->release({&*whole, 1}, 0);
   }
 }
 
@@ -91,9 +109,10 @@ void Store::collect() {
 }
 
 void Store::collect_ranges() {
-  if (backing_->is_releasing()) {
+  if (backing_->is_releasing() || shareable_->is_releasing()) {
     read_counters();
     backing_->finish_releases();
+    shareable_->finish_releases();
   }
   for (const Range& range : draining_.take_passed()) shared_.add(range);
 
@@ -185,6 +204,7 @@ void Store::undrain(StreamCache& cache) {
 
 void Store::release(Bytes goal) {
   read_counters();
+  goal = excess(goal, shareable_->counters().held);
   std::vector<Range> idle = shared_.ranges();
   // Smallest first, which leaves the ranges that are most use as they are.
   std::sort(idle.begin(), idle.end(), [](auto& a, auto& b) { return a.size() < b.size(); });
@@ -194,20 +214,32 @@ void Store::release(Bytes goal) {
 
 Outstanding Store::outstanding(bool last) const {
   Outstanding outstanding{{}, backing_->pending_release()};
+  if (!outstanding.release.valid()) outstanding.release = shareable_->pending_release();
   draining_.list_tickets(outstanding.tickets, last);
   pending_.list_tickets(outstanding.tickets, last);
   aliases_.list_tickets(outstanding.tickets, last);
   return outstanding;
 }
 
-void Store::forget_everything() {
-  caches_.abandon_all();
+void Store::move_to(const ContextPtr& context) {
+  read_counters();
+  const bool survives = backing_->move_to(context);
+  shareable_->move_to(context);
+  caches_.abandon([&](CacheKey key) { return !survives || key.scope == kShareableScope; });
+  const auto lost = [&](const PendingBlock& block) {
+    if (!caches_.at(block.cache)->is_abandoned()) return false;
+    pending_bytes_ -= block.taken;
+    return true;
+  };
+  pending_.erase_if(lost);
+  std::erase_if(parked_, [&](const PendingBlock& block) {
+    if (!lost(block)) return false;
+    ledger_.note_parked(ledger_.parked() - block.taken);
+    return true;
+  });
+  if (survives) return;
   shared_ = {};
   draining_ = {};
-  pending_ = {};
-  parked_.clear();
-  ledger_.note_parked(0);
-  pending_bytes_ = 0;
 }
 
 void Store::validate() {
@@ -219,7 +251,7 @@ void Store::validate() {
     pending += cache->usage().pending;
     for (const Range& run : cache->heap().extents().runs()) ranges.push_back(run);
   }
-  invariant(merged(ranges) == backing_->ranges(), "every backed byte is in exactly one place");
+  invariant(merged(ranges) == backed_ranges(), "every backed byte is in exactly one place");
   invariant(pending == pending_bytes_, "pending bytes add up");
   pending_.for_each([&](const PendingBlock& block) { pending -= block.taken; });
   for (const PendingBlock& block : parked_) pending -= block.taken;

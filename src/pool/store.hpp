@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "backing/backing.hpp"
+#include "backing/segments.hpp"
 #include "placement/range_set.hpp"
 #include "pool/cache_directory.hpp"
 #include "pool/wait.hpp"
@@ -20,11 +20,18 @@ namespace millpond::detail {
 /// Needs the pool's lock and relaxed capture mode, except for the directory's own look-ups.
 class Store {
  public:
-  Store(std::unique_ptr<Backing> backing, TraceSink trace)
-      : caches_{backing->carving(), trace}, backing_{std::move(backing)} {}
+  Store(std::unique_ptr<Backing> backing, const ContextPtr& context, TraceSink trace)
+      : caches_{backing->carving(), trace},
+        backing_{std::move(backing)},
+        shareable_{make_direct_backing(context)} {}
 
   CacheDirectory& caches() noexcept { return caches_; }
   Backing& backing() noexcept { return *backing_; }
+  /// Where shareable blocks come from. Its bytes are never free, and so in none of the lists.
+  Backing& shareable() noexcept { return *shareable_; }
+  /// Of both backings.
+  [[nodiscard]] BackingCounters counters() const noexcept;
+  [[nodiscard]] std::vector<Range> backed_ranges() const;
   RangeSet& shared() noexcept { return shared_; }
   Ledger& ledger() noexcept { return ledger_; }
 
@@ -76,8 +83,8 @@ class Store {
   /// What would bring more memory back: each stream's next fence, or its last.
   [[nodiscard]] Outstanding outstanding(bool last) const;
 
-  /// The backing's memory went with its context.
-  void forget_everything();
+  /// After the old context has gone. Forgets the memory that went with it.
+  void move_to(const ContextPtr& context);
 
   void validate();
 
@@ -89,6 +96,7 @@ class Store {
 
   CacheDirectory caches_;
   std::unique_ptr<Backing> backing_;
+  std::unique_ptr<Backing> shareable_;
   RangeSet shared_;
   WaitList<Range> draining_;
   WaitList<PendingBlock> pending_;

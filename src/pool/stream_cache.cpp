@@ -73,6 +73,29 @@ void StreamCache::seat(Range range, Bytes size, Block& block) {
   Access::describe(block, placement, size, index_, old.serial);
 }
 
+void StreamCache::seat_shareable(Range range, Bytes size, Block& block) {
+  const Placement placement = heap_.occupy(range, size, serial_);
+  hand_out(placement, size, Holder::caller, block);
+  users_[placement.record];  // Keeps its free off the fast path.
+  heap_.records()[placement.record].life = Life::shared;
+}
+
+const Record* StreamCache::record_around(Address address) {
+  const Records& records = heap_.records();
+  if (!in_order_) {
+    std::map<Address, Index> all;
+    for (Index index = 0; index < records.capacity(); ++index) {
+      if (records[index].is_live()) all.emplace(records[index].address, index);
+    }
+    in_order_ = std::move(all);
+    watched_ = true;
+  }
+  const auto after = in_order_->upper_bound(address);
+  if (after == in_order_->begin()) return nullptr;
+  const Record& record = records[std::prev(after)->second];
+  return address - record.address < record.size() ? &record : nullptr;
+}
+
 const Record* StreamCache::record_of(const BlockRef& block) {
   const Index index = find(block);
   return index != kNone ? &heap_.records()[index] : nullptr;
@@ -85,11 +108,17 @@ void StreamCache::watch_allocation(Index index, bool is_new) noexcept {
     watched_ = true;
   }
   tags_.allocate(record.tag(), record.size());
+  try {
+    if (in_order_) in_order_->emplace(record.address, index);
+  } catch (const std::bad_alloc&) {
+    in_order_.reset();  // It is built again when it is next needed.
+  }
   trace_.write(TraceAction::allocate, record, number_of(*timeline_));
 }
 
 void StreamCache::watch_free(const Record& record, const Timeline& stream) noexcept {
   tags_.free(record.tag(), record.size());
+  if (in_order_) in_order_->erase(record.address);
   trace_.write(closing_ ? TraceAction::never_freed : TraceAction::free, record, number_of(stream));
 }
 
@@ -100,6 +129,7 @@ void StreamCache::open(CacheKey key, TimelinePtr timeline, const PinPtr& pin) {
   pin_ = pin;
   idle_misses = 0;
   usage_.peak_live = 0;
+  closing_ = false;
   heap_.forget_stamps();
 }
 
@@ -137,6 +167,8 @@ std::optional<PendingBlock> StreamCache::make_pending(const BlockRef& block,
   }
   PendingBlock pending{index_, index, heap_.taken_by(record), timeline_->now(),
                        {},     {},    record.holder};
+  // The driver, unlike the cache, may give it to any stream.
+  if (is_shareable()) pending.tickets.push_back({timeline_, pending.stamp});
   if (user && user != timeline_) pending.tickets.push_back({user, user->now()});
   if (const auto declared = users_.find(index); declared != users_.end()) {
     for (const TimelinePtr& other : declared->second.streams) {
@@ -153,10 +185,12 @@ std::optional<PendingBlock> StreamCache::make_pending(const BlockRef& block,
   return pending;
 }
 
-void StreamCache::settle(const PendingBlock& block) {
+std::optional<Range> StreamCache::settle(const PendingBlock& block) {
   const std::lock_guard lock{lock_};
   usage_.settle(block.taken);
+  if (is_shareable()) return heap_.vacate(block.record);
   heap_.free(block.record, block.stamp);
+  return std::nullopt;
 }
 
 std::vector<BlockRef> StreamCache::blocks_left() {

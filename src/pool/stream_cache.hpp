@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -136,8 +137,9 @@ class alignas(128) StreamCache {
   /// may free it.
   std::optional<PendingBlock> make_pending(const BlockRef& block, const TimelinePtr& user,
                                            Holder holder);
-  void settle(const PendingBlock& block);
-  /// For a pool that is closing. The trace says that these were never freed.
+  /// Returns the range of a shareable block, which the cache gives up.
+  std::optional<Range> settle(const PendingBlock& block);
+  /// For when nothing more will be allocated here. The trace says that these were never freed.
   [[nodiscard]] std::vector<BlockRef> blocks_left();
 
   [[nodiscard]] Index index() const noexcept { return index_; }
@@ -146,6 +148,7 @@ class alignas(128) StreamCache {
   [[nodiscard]] const TimelinePtr& timeline() const noexcept { return timeline_; }
   [[nodiscard]] PinPtr pin() const noexcept { return pin_.lock(); }
   [[nodiscard]] bool is_pinned() const noexcept { return !pin_.expired(); }
+  [[nodiscard]] bool is_shareable() const noexcept { return key_.scope == kShareableScope; }
   [[nodiscard]] bool is_abandoned() const noexcept { return abandoned_; }
 
   /// Misses in the pool since this stream last allocated.
@@ -171,6 +174,10 @@ class alignas(128) StreamCache {
 
   /// Makes `range` a growable block: a new one if `block` is null, or else that one's new place.
   void seat(Range range, Bytes size, Block& block);
+  void seat_shareable(Range range, Bytes size, Block& block);
+  /// The live block that `address` lies in, or null. From its first use the cache keeps its blocks
+  /// in order, which slows its hits.
+  [[nodiscard]] const Record* record_around(Address address);
   /// Null unless the block is live here.
   [[nodiscard]] const Record* record_of(const BlockRef& block);
 
@@ -239,7 +246,7 @@ class alignas(128) StreamCache {
   BiasedLock lock_;
   bool abandoned_ = false;
   bool closing_ = false;
-  bool watched_;  // There is a trace, or a block here has had a tag.
+  bool watched_;  // There is a trace or an ordered index, or a block here has had a tag.
   std::uint32_t serial_;
   Index index_;
   CacheKey key_;
@@ -251,6 +258,7 @@ class alignas(128) StreamCache {
   Histogram sizes_;
   TagBook tags_;
   TraceSink trace_;
+  std::optional<std::map<Address, Index>> in_order_;
   std::weak_ptr<Pin> pin_;
   std::unordered_map<Index, Users> users_;  // Of the records that are shared.
 };

@@ -100,7 +100,10 @@ bool Timeline::record(CUstream handle, bool exact) noexcept {
   // Closed first: whoever took this stamp had enqueued their work by then.
   fence.stamp = close_locked();
   fence.exact = exact;
-  if (api().cuEventRecord(fence.event.get(), handle) != CUDA_SUCCESS) {
+  const CUresult status = handle != nullptr
+                              ? api().cuEventRecord(fence.event.get(), handle)
+                              : api().record_context(context_->handle(), fence.event.get());
+  if (status != CUDA_SUCCESS) {
     discard(fences_.end() - 1);
     return false;
   }

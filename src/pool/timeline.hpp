@@ -59,6 +59,8 @@ class alignas(128) Timeline {
   /// such call may move this fence later, which saves an event for each free.
   /// If the driver fails, the stamp just stays unfenced.
   void fence_bare(CUstream handle, bool exact) noexcept;
+  /// For the timeline of a whole context, and only while no capture can be open in it.
+  void fence_context() noexcept { fence_bare(nullptr, false); }
   /// Records a fence for `stamp` if it lacks one and the stream is attached and not capturing.
   void fence_attached(Stamp stamp) noexcept;
 

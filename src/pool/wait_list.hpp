@@ -36,6 +36,14 @@ class WaitList {
     return node ? std::move(node.mapped()) : std::multimap<Stamp, Item>{};
   }
 
+  template <typename Predicate>
+  void erase_if(Predicate predicate) {
+    for (auto& [timeline, queue] : queues_) {
+      std::erase_if(queue, [&](const auto& entry) { return predicate(entry.second); });
+    }
+    std::erase_if(queues_, [](const auto& entry) { return entry.second.empty(); });
+  }
+
   /// For each stream, the stamp of its first item or of its last.
   void list_tickets(std::vector<Ticket>& tickets, bool last) const {
     for (const auto& [timeline, queue] : queues_) {

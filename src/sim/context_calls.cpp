@@ -30,9 +30,19 @@ void end_context(Machine& m, Context& context) {
   context = Context{context.device, context.retains};
 }
 
+void refuse_beside_a_capture(Machine& m, const Context& context) {
+  bool capturing = false;
+  for (const auto& capture : m.captures) {
+    if (capture->streams.empty() || capture->streams.front()->context != &context) continue;
+    capturing = capture->invalidated = true;
+  }
+  require(!capturing, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+}
+
 int attribute_of(const Setup& setup, CUdevice_attribute attribute) {
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return 9;
+    case CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT: return 512;
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return setup.mempool ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
@@ -84,6 +94,10 @@ CUresult cuDriverGetVersion(int* version) {
 
 CUresult cuDeviceGetCount(int* count) {
   return enter(__func__, [&](Machine& m) { *count = m.setup.devices; });
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  return enter(__func__, [&](Machine& m) { *device = m.device(ordinal).device; });
 }
 
 CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
@@ -181,6 +195,11 @@ CUresult cuCtxPushCurrent(CUcontext handle) {
   });
 }
 
+CUresult cuCtxSetCurrent(CUcontext handle) {
+  if (this_thread().depth != 0) --this_thread().depth;
+  return handle != nullptr ? cuCtxPushCurrent(handle) : CUDA_SUCCESS;
+}
+
 CUresult cuCtxPopCurrent(CUcontext* handle) {
   const auto pop = [&](Machine&) {
     ThreadState& thread = this_thread();
@@ -197,13 +216,15 @@ CUresult cuCtxGetDevice(CUdevice* device) {
 CUresult cuCtxSynchronize() {
   return enter(__func__, [&](Machine& m) {
     const Context& context = m.current();
-    bool capturing = false;
-    for (const auto& capture : m.captures) {
-      if (capture->streams.empty() || capture->streams.front()->context != &context) continue;
-      capturing = capture->invalidated = true;
-    }
-    require(!capturing, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    refuse_beside_a_capture(m, context);
     m.wait(m.scheduler.clock_of_device(context.device));
+  });
+}
+
+CUresult cuCtxRecordEvent(CUcontext handle, CUevent event) {
+  return enter(__func__, [&](Machine& m) {
+    refuse_beside_a_capture(m, m.context(handle));
+    m.events[event]->clock = m.scheduler.clock_of_device(m.context(handle).device);
   });
 }
 

@@ -52,6 +52,9 @@ class Control {
   ~Control() = default;
 };
 
+/// For a program that does not know of the simulator: each device's memory, in bytes.
+inline constexpr const char* kMemoryVariable = "MILLPOND_SIM_MEMORY";
+
 /// The library exports a function of this name and type.
 inline constexpr const char* kControlSymbol = "millpond_sim_control";
 using ControlFunction = Control* (*)();

@@ -2,6 +2,7 @@
 #include "sim/machine.hpp"
 
 #include <chrono>
+#include <cstdlib>
 #include <utility>
 
 namespace millpond::sim {
@@ -42,7 +43,14 @@ class MachineControl final : public Control {
 }  // namespace
 
 Machine& machine() {
-  static auto* const instance = new Machine;  // Static destructors may still call the driver.
+  // Never destroyed, since static destructors may still call the driver.
+  static auto* const instance = [] {
+    auto* made = new Machine;
+    if (const char* bytes = std::getenv(kMemoryVariable)) {  // NOLINT(concurrency-mt-unsafe)
+      made->setup.memory = std::strtoull(bytes, nullptr, 10);
+    }
+    return made;
+  }();
   return *instance;
 }
 

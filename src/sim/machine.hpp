@@ -91,6 +91,7 @@ struct Machine {
   std::vector<std::shared_ptr<Capture>> captures;
   std::vector<std::unique_ptr<UserObject>> unowned_objects;
   std::set<void*> host_memory;
+  std::array<CUmemoryPool, kMostDevices> default_pools{};
   Handles<CUstream, Stream> streams{"stream"};
   Handles<CUevent, Event> events{"event"};
   Handles<CUgraph, Graph> graphs{"graph"};

@@ -89,6 +89,13 @@ bool Memory::is_allocation(std::uint64_t address) const {
   return mapping != mappings_.end() && mapping->second.source != Source::vmm;
 }
 
+const std::pair<const std::uint64_t, Mapping>* Memory::mapping_at(std::uint64_t address) const {
+  const auto after = mappings_.upper_bound(address);
+  if (after == mappings_.begin()) return nullptr;
+  const auto& entry = *std::prev(after);
+  return address - entry.first < entry.second.physical->size ? &entry : nullptr;
+}
+
 void Memory::free(std::uint64_t address) {
   require(is_allocation(address));
   freed_addresses_.emplace(mappings_.at(address).physical->size, address);

@@ -54,6 +54,9 @@ class Memory {
   std::uint64_t allocate(Mapping mapping);
   void free(std::uint64_t address);
   [[nodiscard]] bool is_allocation(std::uint64_t address) const;
+  /// The mapping that the address lies in, and where it starts; or null.
+  [[nodiscard]] const std::pair<const std::uint64_t, Mapping>* mapping_at(
+      std::uint64_t address) const;
   void free_context_memory(const AccessMask& context);
 
   // Values are positioned by address.

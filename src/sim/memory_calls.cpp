@@ -20,9 +20,17 @@ unsigned access_bits(Machine& m, int owner, const CUmemAccessDesc* access, std::
 
 CUdeviceptr allocate(Machine& m, int device, std::size_t size, Source source, AccessMask access) {
   require(size != 0);
-  m.check_unsafe_call();
   return m.memory.allocate(
       {m.memory.create(device, size, m.setup.memory), source, std::move(access), m.now, {}});
+}
+
+CUmemoryPool default_pool(Machine& m, int device) {
+  CUmemoryPool& pool = m.default_pools.at(static_cast<unsigned>(device));
+  if (pool == nullptr) {
+    pool = m.memory_pools.add(
+        std::make_shared<MemoryPool>(MemoryPool{device, std::make_shared<unsigned>(1U << device)}));
+  }
+  return pool;
 }
 
 /// What cuMemFree and cuMemFreeHost do first. It breaks no capture that the mode allows.
@@ -44,11 +52,25 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   return enter(__func__, [&](Machine& m) {
+    m.check_unsafe_call();
     *address = allocate(m, m.current().device, size, Source::context, m.current().access);
   });
 }
 
+CUresult cuMemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size_t height,
+                         unsigned element) {
+  if (element != 4 && element != 8 && element != 16) return CUDA_ERROR_INVALID_VALUE;
+  *pitch = (width + 511) / 512 * 512;
+  return cuMemAlloc(address, *pitch * height);
+}
+
+/// Unlike the real one, it needs room on the device at once.
+CUresult cuMemAllocManaged(CUdeviceptr* address, size_t size, unsigned /*flags*/) {
+  return cuMemAlloc(address, size);
+}
+
 CUresult cuMemFree(CUdeviceptr address) {
+  if (address == 0) return CUDA_SUCCESS;
   return enter(__func__, [&](Machine& m) {
     if (!m.memory.is_allocation(address)) report("freed an address that is no allocation");
     wait_for_device(m);
@@ -168,16 +190,27 @@ CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t /*keep*/) {
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool handle,
                                  CUstream stream) {
   return enter(__func__, [&](Machine& m) {
-    require(!m.stream(stream).capture, CUDA_ERROR_NOT_SUPPORTED);
+    // A graph's node is not simulated: in a capture, it allocates at once.
     const MemoryPool& pool = *m.memory_pools[handle];
+    if (!m.stream(stream).capture) m.check_unsafe_call();
     *address = allocate(m, pool.device, size, Source::mempool, pool.access);
   });
 }
 
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool, CUdevice device) {
+  return enter(__func__, [&](Machine& m) { *pool = default_pool(m, m.device(device).device); });
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr* address, size_t size, CUstream stream) {
+  CUmemoryPool pool = nullptr;
+  const CUresult status = enter(
+      __func__, [&](Machine& m) { pool = default_pool(m, m.stream(stream).context->device); });
+  return status != CUDA_SUCCESS ? status : cuMemAllocFromPoolAsync(address, size, pool, stream);
+}
+
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   return enter(__func__, [&](Machine& m) {
-    require(!m.stream(stream).capture, CUDA_ERROR_NOT_SUPPORTED);
-    m.check_unsafe_call();
+    if (!m.stream(stream).capture) m.check_unsafe_call();
     m.memory.free(address);
   });
 }

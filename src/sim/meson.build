@@ -1,4 +1,4 @@
-# Named like no real driver, so that nothing loads it by accident.
+# In a folder that nothing searches, so that nothing loads it by accident.
 sim_library = shared_library(
   'millpond_sim',
   'capture.cpp',
@@ -7,12 +7,34 @@ sim_library = shared_library(
   'machine.cpp',
   'memory.cpp',
   'memory_calls.cpp',
+  'query_calls.cpp',
+  'resolver.cpp',
   'scheduler.cpp',
   'stream_calls.cpp',
   'work_calls.cpp',
   include_directories: private_includes,
-  dependencies: [cuda_headers, threads],
+  dependencies: [cuda_headers, threads, dl],
   cpp_args: '-fno-semantic-interposition',
-  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+    # As in the real one, its own references are to its own functions, whatever is preloaded.
+    '-Wl,-Bsymbolic',
+    '-Wl,-soname,libcuda.so.1',
+  ],
   link_depends: 'exports.map',
+  install: true,
+  install_dir: get_option('libdir') / 'millpond/sim',
+)
+
+# With this folder on LD_LIBRARY_PATH, a program finds it in place of the real driver.
+sim_alias = custom_target(
+  input: sim_library,
+  output: 'libcuda.so.1',
+  command: ['ln', '-sfr', '@INPUT@', '@OUTPUT@'],
+  build_by_default: true,
+)
+install_symlink(
+  'libcuda.so.1',
+  pointing_to: 'libmillpond_sim.so',
+  install_dir: get_option('libdir') / 'millpond/sim',
 )

@@ -47,6 +47,10 @@ void copy(CUdeviceptr to, const Actor& writer, CUdeviceptr from, const Actor& re
   for (const auto& [at, length, value] : runs) machine().memory.write(at, length, value, writer);
 }
 
+CUresult finish(CUresult enqueued) {
+  return enqueued != CUDA_SUCCESS ? enqueued : cuStreamSynchronize(nullptr);
+}
+
 template <typename T>
 T argument(void** arguments, int index) {
   return *static_cast<const T*>(arguments[index]);
@@ -131,6 +135,16 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream str
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
   const auto run = [=](const Actor& actor) { copy(to, actor, from, actor, size); };
   return enter(__func__, [&](Machine& m) { m.submit(m.stream(stream), {run, {}}); });
+}
+
+// The blocking forms, for programs that are run on it.
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t size) {
+  return finish(cuMemcpyHtoDAsync(to, from, size, nullptr));
+}
+
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) {
+  return finish(cuMemcpyDtoHAsync(to, from, size, nullptr));
 }
 
 /// Each side is reached through its own context, so it needs no peer access.

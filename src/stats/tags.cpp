@@ -60,6 +60,10 @@ TagId id_of(std::string_view name) {
 
 TagId current_tag() noexcept { return t_tag; }
 
+TagId set_current_tag(std::string_view name) { return std::exchange(t_tag, id_of(name)); }
+
+void restore_tag(TagId tag) noexcept { t_tag = tag; }
+
 std::size_t tag_count() noexcept { return g_count; }
 
 std::string_view tag_name(TagId tag) noexcept {
@@ -69,8 +73,8 @@ std::string_view tag_name(TagId tag) noexcept {
 
 }  // namespace detail
 
-Tag::Tag(std::string_view name) : outer_{std::exchange(detail::t_tag, detail::id_of(name))} {}
+Tag::Tag(std::string_view name) : outer_{detail::set_current_tag(name)} {}
 
-Tag::~Tag() { detail::t_tag = static_cast<detail::TagId>(outer_); }
+Tag::~Tag() { detail::restore_tag(static_cast<detail::TagId>(outer_)); }
 
 }  // namespace millpond

@@ -14,6 +14,9 @@ inline std::atomic<bool> g_tags_in_use{false};
 inline bool tags_in_use() noexcept { return g_tags_in_use.load(std::memory_order_relaxed); }
 
 TagId current_tag() noexcept;
+/// Returns the one before.
+TagId set_current_tag(std::string_view name);
+void restore_tag(TagId tag) noexcept;
 /// One more than the last id.
 std::size_t tag_count() noexcept;
 /// Valid UTF-8, and never destroyed. Takes no lock.

@@ -136,8 +136,7 @@ CONTRACT_TEST("real traces complete and verify under a limit of 1.05 times their
 
 CONTRACT_TEST("the manual's examples run") {
   // An unmodified program gets the simulated driver by finding it under the real one's name.
-  const std::string driver =
-      g_simulator != nullptr ? "LD_LIBRARY_PATH=" + built("docs/examples") : "";
+  const std::string driver = g_simulator != nullptr ? "LD_LIBRARY_PATH=" + built("src/sim") : "";
   const Finished basics = run_shell(driver + " " + built("docs/examples/basics"));
   CHECK_MESSAGE(basics.status == 0, basics.err);
   CHECK(contains(basics.out, "allocations: 2 served"));
@@ -154,7 +153,8 @@ TEST_CASE("the library links no CUDA, fmt or spdlog library, and exports only it
 
   const std::string exported = "nm -D --defined-only " + library + " | cut -d' ' -f3";
   CHECK(contains(run_shell(exported).out, "default_pool"));
-  CHECK(run_shell(exported + " | grep -vE '^(_Z(NK?|T[ISV]N)8millpond|MILLPOND_)'").out.empty());
+  CHECK(run_shell(exported + " | grep -vE '^(_Z(NK?|T[ISV]N)8millpond|millpond|MILLPOND_)'")
+            .out.empty());
 }
 
 TEST_CASE("the benchmark prints tables and JSON, and names the peers that it lacks") {

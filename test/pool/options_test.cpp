@@ -25,7 +25,7 @@ TEST_CASE("case, spaces and empty items do not matter, and the later value wins"
       "max_wait=2s,");
   CHECK(result ==
         "limit=1536MiB,headroom=2.500000%,lease_limit=none,backing=direct,cache=off,page_size=4MiB,"
-        "max_wait=2000ms");
+        "max_wait=2000ms,free=wait");
   CHECK(parsed(result) == result);
 }
 

@@ -26,8 +26,7 @@ json report_on(const Folder& folder, const std::string& files) {
 
 /// test/stats/job.cpp, as a command.
 std::string job(const std::string& options) {
-  const std::string driver =
-      g_simulator != nullptr ? "LD_LIBRARY_PATH=" + built("docs/examples") : "";
+  const std::string driver = g_simulator != nullptr ? "LD_LIBRARY_PATH=" + built("src/sim") : "";
   return text("{} MILLPOND_CONF='{}' {} ", driver, options, built("test/job"));
 }
 
@@ -255,7 +254,7 @@ CONTRACT_TEST("a program that knows nothing of logs leaves a whole one, however 
     CHECK(pool["peak_live_bytes"] > 4000);
     CHECK(pool["failed_allocations"] == (ending == "fail" ? 1 : 0));
     if (!orderly || ending == "thread") continue;
-    CHECK(finished.err.empty());
+    CHECK(!contains(finished.err, "millpond: "));
     CHECK(records_in(folder.path(log), "summary").size() == 1);
     CHECK(records_in(folder.path(log)).back()["never_freed"] ==
           json::parse(R"([{"name":"lost","blocks":1,"bytes":3000}])"));

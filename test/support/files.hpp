@@ -41,10 +41,14 @@ inline std::string built(const char* relative) {
   return "'" + (folder / relative).string() + "'";
 }
 
+/// A path in the checkout.
+inline std::string source_path(const std::string& relative) {
+  const char* moved = std::getenv("MILLPOND_TEST_SOURCE");  // NOLINT(concurrency-mt-unsafe)
+  return std::string{moved != nullptr ? moved : MILLPOND_SOURCE} + "/" + relative;
+}
+
 inline std::string trace_path(const std::string& name) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe)
-  const char* moved = std::getenv("MILLPOND_TEST_TRACES");
-  return std::string{moved != nullptr ? moved : MILLPOND_TRACES} + "/" + name + ".csv.zst";
+  return source_path("bench/traces/" + name + ".csv.zst");
 }
 
 struct Finished {

@@ -19,7 +19,7 @@
 
 namespace {
 
-constexpr const char* kRunApart = "browser,defaults,toolkit";
+constexpr const char* kRunApart = "browser,defaults,frameworks,package,toolkit";
 
 struct Counts {
   unsigned passed = 0;
@@ -77,6 +77,11 @@ void run_on(std::string_view driver, int argc, char** argv) {
     run_suite(argc, argv, "*", nullptr);
     const bool has_browser = millpond::test::run_shell("command -v chromium").status == 0;
     run_suite(argc, argv, "browser", has_browser ? nullptr : "no Chromium");
+    const bool has_tools =
+        millpond::test::run_shell("command -v cmake && command -v git").status == 0;
+    const char* tools = has_tools ? nullptr : "no CMake or no git";
+    run_suite(argc, argv, "package",
+              millpond::test::kSanitized ? "a sanitizer's build is not installed" : tools);
     return run_suite(argc, argv, "defaults", nullptr);
   }
   // A gate holds its stream's hardware queue, and would deadlock with a kernel loaded late.
@@ -90,6 +95,13 @@ void run_on(std::string_view driver, int argc, char** argv) {
   run_suite(argc, argv, "defaults", gpus < 1 ? "no GPU" : nullptr);
   const char* unbuilt = MILLPOND_TOOLKIT_TESTS ? nullptr : "built without nvcc, cuBLAS or cuDNN";
   run_suite(argc, argv, "toolkit", gpus < 1 ? "no GPU" : unbuilt);
+  const char* has_all =
+      "python3 -c \"import importlib.util as u; assert all(map(u.find_spec, 'cupy jax numba "
+      "torch'.split()))\"";
+  const char* absent = gpus > 0 && millpond::test::run_shell(has_all).status == 0
+                           ? nullptr
+                           : "no CuPy, JAX, Numba or PyTorch";
+  run_suite(argc, argv, "frameworks", gpus < 1 ? "no GPU" : absent);
 }
 
 /// A process can have only one driver.

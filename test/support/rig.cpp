@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include "pool/pools.hpp"
+#include "support/gate_kernel.hpp"
 
 namespace millpond::test {
 namespace {
@@ -13,28 +14,6 @@ using namespace std::chrono_literals;
 constexpr std::size_t kMostGates = 4096;
 
 int g_machines = 0;  // One inside another leaves everything to the outer one.
-
-// It gives up after 20 seconds, so that a broken test cannot hang the GPU.
-constexpr const char* kGateKernel = R"(
-.version 7.0
-.target sm_50
-.address_size 64
-.visible .entry wait_at_gate(.param .u64 p_flag) {
-  .reg .pred %p;
-  .reg .b32 %open;
-  .reg .b64 %flag, %now, %end;
-  ld.param.u64 %flag, [p_flag];
-  mov.u64 %end, %globaltimer;
-  add.u64 %end, %end, 20000000000;
-AGAIN:
-  ld.volatile.global.u32 %open, [%flag];
-  mov.u64 %now, %globaltimer;
-  setp.eq.u32 %p, %open, 0;
-  setp.lt.and.u64 %p, %now, %end, %p;
-  @%p bra AGAIN;
-  ret;
-}
-)";
 
 }  // namespace
 

@@ -19,6 +19,8 @@
 #define TWO_DEVICE_TEST(name) TEST_CASE(name* doctest::test_suite("two devices"))
 // On both drivers, after the rest: default pools and streams last as long as the process.
 #define DEFAULTS_TEST(name) TEST_CASE(name* doctest::test_suite("defaults"))
+// On a GPU, with programs that were built with the toolkit.
+#define TOOLKIT_TEST(name) TEST_CASE(name* doctest::test_suite("toolkit"))
 // NOLINTEND(bugprone-macro-parentheses)
 
 #define MILLPOND_TEST_CALLS(X)   \

@@ -2,15 +2,12 @@
 #include "support/files.hpp"
 #include "support/rig.hpp"
 
-#define TOOLKIT_TEST(name) TEST_CASE(name* doctest::test_suite("toolkit"))  // NOLINT(*-parentheses)
-
 namespace millpond::test {
 namespace {
 
 /// Loading every kernel of cuBLAS and cuDNN up front would take most of a minute.
 Finished run_built(const char* program, const std::string& arguments = "") {
-  const std::string driver =
-      g_simulator != nullptr ? " LD_LIBRARY_PATH=" + built("docs/examples") : "";
+  const std::string driver = g_simulator != nullptr ? " LD_LIBRARY_PATH=" + built("src/sim") : "";
   return run_shell("CUDA_MODULE_LOADING=LAZY" + driver + " " + built(program) + " " + arguments);
 }
 

@@ -1,0 +1,224 @@
+// The C interface.
+#include <cstddef>
+#include <cstring>
+#include <unordered_map>
+
+#include "base/text.hpp"
+#include "millpond/millpond.h"
+#include "pool/defaults.hpp"
+#include "stats/tags.hpp"
+
+namespace millpond::detail {
+namespace {
+
+static_assert(sizeof(millpond_stats) == sizeof(Stats) &&
+              offsetof(millpond_stats, leased_bytes) == offsetof(Stats, leased_bytes) &&
+              offsetof(millpond_stats, misses) == offsetof(Stats, misses) &&
+              offsetof(millpond_stats, waits) == offsetof(Stats, waits));
+static_assert(MILLPOND_DRIVER_ERROR == static_cast<int>(ErrorCode::driver));
+
+// These have no destructors, so that they work in any thread's or the process's last moments.
+thread_local std::array<char, 2048> t_error{};
+thread_local std::array<TagId, 64> t_outer_tags{};
+thread_local std::size_t t_tag_depth = 0;
+
+struct Attachments {
+  std::mutex mutex;  // A leaf: no Stream's last copy goes under it.
+  std::unordered_multimap<CUstream, Stream> streams;
+};
+
+millpond_status failed(millpond_status status, std::string_view message) noexcept {
+  t_error.at(message.copy(t_error.data(), t_error.size() - 1)) = '\0';
+  return status;
+}
+
+template <typename Action>
+millpond_status guarded(Action action) noexcept {
+  try {
+    action();
+    return MILLPOND_OK;
+  } catch (const Error& error) {
+    const bool known = error.code() <= ErrorCode::driver;
+    return failed(known ? static_cast<millpond_status>(error.code()) : MILLPOND_HOST_ERROR,
+                  error.what());
+  } catch (const std::exception& error) {
+    return failed(MILLPOND_HOST_ERROR, error.what());
+  } catch (...) {
+    return failed(MILLPOND_HOST_ERROR, "a handler threw something that is no std::exception");
+  }
+}
+
+void require(bool condition, const char* otherwise) {
+  if (!condition) fail(ErrorCode::invalid_value, "{}", otherwise);
+}
+
+bool is_default(CUstream stream) {
+  return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+PoolCore& owner_of(void* pointer) {
+  const auto address = reinterpret_cast<Address>(pointer);
+  const bool alone = g_default_pools_end == 1;  // Then it can give the verdict itself.
+  PoolCore* pool = first_default_pool(
+      [&](PoolCore& other) { return alone || other.find(address, PoolCore::Search::start); });
+  if (pool == nullptr) fail(ErrorCode::invalid_value, "{:#x} is from no default pool", address);
+  return *pool;
+}
+
+/// Makes a default stream mean the pool's device's, unless a context of that device is current.
+void enter_device(const Pool& pool, BareStream stream, std::optional<ContextScope>& scope) {
+  if (!is_default(stream.native_handle())) return;
+  CUdevice current = 0;
+  if (api().cuCtxGetDevice(&current) != CUDA_SUCCESS ||
+      current != Access::inside(pool).core->device()) {
+    scope.emplace(pool.context().native_handle());
+  }
+}
+
+void allocate(void** pointer, Bytes size, Bytes alignment, int device, BareStream stream,
+              unsigned flags) {
+  require(pointer != nullptr, "the place for the pointer is null");
+  *pointer = nullptr;
+  require((flags & ~(MILLPOND_SHAREABLE | MILLPOND_NO_STREAM)) == 0, "there is no such flag");
+  const Alignment aligned = alignment != 0 ? Alignment{alignment} : Alignment{};
+  const bool shareable = (flags & MILLPOND_SHAREABLE) != 0;
+  require(!shareable || alignment <= kGrain, "a shareable block's alignment is 256 at most");
+  const Pool& pool = default_pool(device);
+  if ((flags & MILLPOND_NO_STREAM) != 0) {
+    *pointer = (shareable ? pool.allocate_shareable(size) : pool.allocate(size, aligned)).data();
+    return;
+  }
+  std::optional<ContextScope> scope;
+  enter_device(pool, stream, scope);
+  *pointer =
+      (shareable ? pool.allocate_shareable(size, stream) : pool.allocate(size, stream, aligned))
+          .data();
+}
+
+void free(void* pointer, BareStream stream) {
+  if (pointer == nullptr || in_forked_child()) return;
+  owner_of(pointer).deallocate(Access::ref(pointer), stream.native_handle());
+}
+
+Stream attached(BareStream stream, PoolCore& pool) {
+  if (stream.native_handle() == CU_STREAM_LEGACY) {
+    CUcontext current = current_context();
+    return default_stream(current != nullptr ? Context{current} : Access::wrap(pool.context()));
+  }
+  auto& attachments = immortal<Attachments>();
+  const std::lock_guard lock{attachments.mutex};
+  const auto found = attachments.streams.find(stream.native_handle());
+  require(found != attachments.streams.end(), "a stream must be attached before it is recorded");
+  return found->second;
+}
+
+void record(void* pointer, BareStream stream) {
+  require_original_process();
+  if (pointer == nullptr) return;
+  PoolCore& pool = owner_of(pointer);
+  pool.record_stream(Access::ref(pointer), Access::inside(attached(stream, pool)));
+}
+
+}  // namespace
+}  // namespace millpond::detail
+
+using namespace millpond;          // NOLINT(google-build-using-namespace)
+using namespace millpond::detail;  // NOLINT(google-build-using-namespace)
+
+extern "C" {
+
+const char* millpond_last_error() { return t_error.data(); }
+
+millpond_status millpond_install(const char* options) {
+  return guarded([&] { install(Options::parse(options != nullptr ? options : "")); });
+}
+
+millpond_status millpond_allocate(void** pointer, size_t bytes, size_t alignment, int device,
+                                  CUstream stream, unsigned flags) {
+  return guarded([&] { allocate(pointer, bytes, alignment, device, BareStream{stream}, flags); });
+}
+
+millpond_status millpond_free(void* pointer, CUstream stream) {
+  return guarded([&] { detail::free(pointer, BareStream{stream}); });
+}
+
+millpond_status millpond_record_stream(void* pointer, CUstream stream) {
+  return guarded([&] { record(pointer, BareStream{stream}); });
+}
+
+MILLPOND_API millpond_status millpond_allocate_ptsz(void** pointer, size_t bytes, size_t alignment,
+                                                    int device, CUstream stream, unsigned flags) {
+  return millpond_allocate(pointer, bytes, alignment, device,
+                           BareStream{stream, NullStream::per_thread}.native_handle(), flags);
+}
+
+MILLPOND_API millpond_status millpond_free_ptsz(void* pointer, CUstream stream) {
+  return millpond_free(pointer, BareStream{stream, NullStream::per_thread}.native_handle());
+}
+
+MILLPOND_API millpond_status millpond_record_stream_ptsz(void* pointer, CUstream stream) {
+  return millpond_record_stream(pointer,
+                                BareStream{stream, NullStream::per_thread}.native_handle());
+}
+
+millpond_status millpond_attach(CUstream stream) {
+  return guarded([&] {
+    require(!is_default(stream), "a default stream cannot be attached; the legacy one always is");
+    load_driver();
+    const Stream attachment = Stream::attach(Context{context_of(stream)}, stream);
+    auto& attachments = immortal<Attachments>();
+    const std::lock_guard lock{attachments.mutex};
+    attachments.streams.emplace(stream, attachment);
+  });
+}
+
+millpond_status millpond_detach(CUstream stream) {
+  return guarded([&] {
+    if (in_forked_child()) return;
+    auto& attachments = immortal<Attachments>();
+    std::unique_lock lock{attachments.mutex};
+    const auto node = attachments.streams.extract(stream);
+    lock.unlock();
+    require(!node.empty(), "that stream is not attached");
+  });
+}
+
+millpond_status millpond_trim(int device, size_t keep_bytes, size_t* released_bytes) {
+  return guarded([&] {
+    const std::size_t released = default_pool(device).trim(keep_bytes);
+    if (released_bytes != nullptr) *released_bytes = released;
+  });
+}
+
+millpond_status millpond_push_tag(const char* name) {
+  return guarded([&] {
+    require(name != nullptr, "a tag's name is null");
+    require(t_tag_depth < t_outer_tags.size(), "tags are nested too deeply; is a pop missing?");
+    t_outer_tags.at(t_tag_depth) = set_current_tag(name);
+    ++t_tag_depth;
+  });
+}
+
+millpond_status millpond_pop_tag() {
+  return guarded([&] {
+    require(t_tag_depth != 0, "this thread has no tag to pop");
+    restore_tag(t_outer_tags.at(--t_tag_depth));
+  });
+}
+
+millpond_status millpond_get_stats(int device, millpond_stats* stats) {
+  return guarded([&] {
+    require(stats != nullptr && stats->struct_size > sizeof(stats->struct_size) &&
+                stats->struct_size <= 4096 && stats->struct_size % sizeof(std::uint64_t) == 0,
+            "set struct_size to sizeof(millpond_stats) first");
+    Stats all = default_pool(device).stats();
+    all.struct_size = std::min(stats->struct_size, sizeof(all));
+    std::memcpy(stats, &all, all.struct_size);
+  });
+}
+
+millpond_status millpond_reset_peaks(int device) {
+  return guarded([&] { default_pool(device).reset_peaks(); });
+}
+
+}  // extern "C"

@@ -1,0 +1,190 @@
+// The hooks that allocate and free.
+#include "driver/barrier.hpp"
+#include "preload/hooks.hpp"
+#include "preload/streams.hpp"
+#include "preload/summary.hpp"
+
+namespace millpond::detail {
+namespace {
+
+// The driver allocates for modules, kernels' stacks and graphs in calls that have no hook, and
+// counts on memory that the program has freed. So frees give this much back to a device that has
+// less.
+constexpr Bytes kLeftForDriver = 512 * kMiB;
+
+/// The driver takes any size that no device has for one that does not fit.
+Request request_for(const Served& served, Bytes size) {
+  return {std::min(size, Bins::kLargest), served.alignment};
+}
+
+void note_growth(Served& served) {
+  const std::uint64_t growths = served.pool->growths();
+  if (served.growths_seen.load(std::memory_order_relaxed) == growths) [[likely]]
+    return;
+  served.growths_seen = growths;
+  note_interception();
+  const RelaxedCaptureMode relaxed;
+  std::size_t free = 0;
+  std::size_t total = 0;
+  const ContextScope scope{served.context->handle()};
+  served.crowded = api().cuMemGetInfo(&free, &total) == CUDA_SUCCESS &&
+                   free < std::min(kLeftForDriver, total / 16);
+}
+
+void relieve(Served& served) {
+  if (!served.crowded.load(std::memory_order_relaxed)) [[likely]]
+    return;
+  const RelaxedCaptureMode relaxed;
+  const Bytes wanted = std::min(kLeftForDriver, served.pool->settings().device_memory / 16);
+  const Bytes lacking = excess(wanted, served.context->free_memory());
+  const Bytes keep = excess(served.pool->stats().held_bytes, lacking);
+  if (served.pool->trim(keep, {}) >= lacking) served.crowded = false;
+}
+
+CUresult wait_for_context(const DriverContext& context) {
+  const bool current = current_context() == context.handle();
+  if (!current && context.gone()) return CUDA_SUCCESS;
+  std::optional<ContextScope> scope;
+  if (!current) scope.emplace(context.handle());
+  if (const NoCapture no_capture; no_capture) return api().cuCtxSynchronize();
+  const RelaxedCaptureMode relaxed;
+  return free_something() ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+}
+
+/// Frees once every context that may be using the block has passed this point.
+CUresult free_for_all(const Located& block) {
+  PoolCore& pool = *block.pool;
+  Served* current = serve_current_context();
+  std::vector<ContextPtr> others = pool.peers();
+  const bool at_home = current != nullptr && current->context->id() == block.context->id();
+  if (!at_home) others.push_back(block.context);
+
+  if (at_home && others.empty() && pool.settings().defer_frees && api().record_context != nullptr) {
+    pool.deallocate_after(block.address, current->everyone);
+    // Beside a capture it stays unfenced, until a later free's fence covers it too.
+    if (const NoCapture no_capture; no_capture) current->everyone->fence_context();
+  } else {
+    if (current != nullptr) check(wait_for_context(*current->context), "cuMemFree");
+    for (const ContextPtr& other : others) check(wait_for_context(*other), "cuMemFree");
+    pool.deallocate({block.address});
+  }
+  if (at_home) relieve(*current);
+  return CUDA_SUCCESS;
+}
+
+/// False if it is the driver's to serve.
+[[gnu::always_inline]] inline bool try_allocate_async(CUdeviceptr* address, Bytes size,
+                                                      CUmemoryPool pool, CUstream handle) {
+  if (address == nullptr || size == 0) return false;
+  // Nothing here may start the driver, or ask it before it has been loaded.
+  if (g_default_pools_end == 0 && serve_current_context() == nullptr) return false;
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  if (api().cuStreamIsCapturing(handle, &capture) != CUDA_SUCCESS ||
+      capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+    return false;
+  }
+  const auto [served, attachment] = serve_stream(handle);
+  if (served == nullptr || !serves_driver_pool(pool, served->pool->device())) return false;
+  Block block;
+  if (attachment != nullptr) {
+    served->pool->allocate(request_for(*served, size), Holder::caller, *attachment, nullptr, block,
+                           true);
+  } else {
+    served->pool->allocate(request_for(*served, size), handle, nullptr, block);
+  }
+  *address = block.device_ptr();
+  note_growth(*served);
+  return true;
+}
+
+}  // namespace
+
+bool make_room() noexcept try {
+  Bytes released = 0;
+  first_default_pool([&](PoolCore& pool) { return released += pool.trim(0), false; });
+  return released != 0;
+} catch (const std::exception&) {
+  return false;
+}
+
+std::optional<Located> locate(Address address, PoolCore::Search search) {
+  std::optional<PoolCore::Found> found;
+  PoolCore* pool = first_default_pool(
+      [&](PoolCore& other) { return (found = other.find(address, search)).has_value(); });
+  return found ? std::optional{Located{std::move(*found), pool}} : std::nullopt;
+}
+
+CUresult allocate(decltype(&cuMemAlloc) real, CUdeviceptr* address, std::size_t size) {
+  return as_driver([&] {
+    Served* served = address != nullptr && size != 0 ? serve_current_context() : nullptr;
+    if (served == nullptr) return with_retry(real, address, size);
+    Block block;
+    served->pool->allocate(request_for(*served, size), Holder::caller, *served->idle, nullptr,
+                           block, true);
+    *address = block.device_ptr();
+    note_growth(*served);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult allocate_pitched(decltype(&cuMemAllocPitch) real, CUdeviceptr* address, std::size_t* pitch,
+                          std::size_t width, std::size_t height, unsigned element_size) {
+  return as_driver([&] {
+    const bool usual = address != nullptr && pitch != nullptr && width != 0 && height != 0 &&
+                       width < 2 * kGiB - kMiB && height < 2 * kGiB &&
+                       (element_size == 4 || element_size == 8 || element_size == 16);
+    const Served* served = usual ? serve_current_context() : nullptr;
+    if (served == nullptr) return with_retry(real, address, pitch, width, height, element_size);
+    const int step = attribute_of(served->pool->device(), CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT);
+    const Bytes row = align_up(width, static_cast<Bytes>(step));
+    const CUresult status = allocate(api().cuMemAlloc, address, row * height);
+    if (status == CUDA_SUCCESS) *pitch = row;
+    return status;
+  });
+}
+
+CUresult deallocate(decltype(&cuMemFree) real, CUdeviceptr address) {
+  return as_driver([&] {
+    const auto block = locate(address, PoolCore::Search::start);
+    if (!block) return real(address);
+    // The driver would take a second free, or one inside a block, for the page or the segment.
+    return block->address != 0 ? free_for_all(*block) : CUDA_ERROR_INVALID_VALUE;
+  });
+}
+
+CUresult allocate_async(decltype(&cuMemAllocAsync) real, CUdeviceptr* address, std::size_t size,
+                        CUstream stream) {
+  return as_driver([&] {
+    return try_allocate_async(address, size, nullptr, stream)
+               ? CUDA_SUCCESS
+               : with_retry(real, address, size, stream);
+  });
+}
+
+CUresult allocate_from_pool(decltype(&cuMemAllocFromPoolAsync) real, CUdeviceptr* address,
+                            std::size_t size, CUmemoryPool pool, CUstream stream) {
+  return as_driver([&] {
+    return pool != nullptr && try_allocate_async(address, size, pool, stream)
+               ? CUDA_SUCCESS
+               : with_retry(real, address, size, pool, stream);
+  });
+}
+
+CUresult deallocate_async(decltype(&cuMemFreeAsync) real, CUdeviceptr address, CUstream handle) {
+  return as_driver([&] {
+    if (g_default_pools_end == 0 || address == 0) return real(address, handle);
+    const bool capturing = g_captures != 0 && is_capturing(handle);
+    const auto [served, attachment] = capturing ? ServedStream{} : serve_stream(handle);
+    if (attachment == nullptr || !served->pool->try_deallocate(address, *attachment)) [[unlikely]] {
+      const auto block = locate(address, PoolCore::Search::start);
+      if (!block) return real(address, handle);
+      // A graph can free only what a graph allocated.
+      if (block->address == 0 || capturing) return CUDA_ERROR_INVALID_VALUE;
+      block->pool->deallocate({address}, handle);
+    }
+    if (served != nullptr) relieve(*served);
+    return CUDA_SUCCESS;
+  });
+}
+
+}  // namespace millpond::detail

@@ -1,0 +1,40 @@
+// The program's contexts, as the hooks know them.
+#pragma once
+
+#include <atomic>
+
+#include "pool/pool_core.hpp"
+
+namespace millpond::detail {
+
+/// Lasts as long as its context, which the program may not end while it is using it.
+struct Served {
+  ContextPtr context;  ///< Borrowed, so that it ends when the program means it to.
+  PoolCore* pool = nullptr;
+  Bytes alignment = kGrain;
+  /// Never has work. The context's plain allocations are this stream's, and end with it.
+  std::unique_ptr<Attachment> idle;
+  TimelinePtr everyone;
+  std::atomic<std::uint64_t> growths_seen{0};
+  std::atomic<bool> crowded{false};  ///< The driver has little left for its own needs.
+};
+
+/// Changes whenever a stream or a context ends, and so outdates what threads have remembered.
+inline std::atomic<std::uint64_t> g_hooks_epoch{1};
+
+/// Set before any hook is used, since asking must not start the driver.
+inline std::atomic<decltype(&cuCtxGetCurrent)> g_get_current_context{nullptr};
+
+/// Null if its allocations are the driver's: it is no living context, or the pool cannot serve it.
+Served* serve_context(CUcontext handle);
+Served* serve_current_context();
+
+/// After a call that may have ended one.
+void forget_ended_contexts() noexcept;
+
+CUresult enable_peer_access(decltype(&cuCtxEnablePeerAccess) real, CUcontext owner, unsigned flags);
+
+/// Lets a device reach the default pool of another, now or when that opens.
+void grant_access(int owner, int accessor);
+
+}  // namespace millpond::detail

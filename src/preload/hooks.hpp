@@ -1,0 +1,79 @@
+// What the hooks share. Each takes the driver's own function first, and returns the driver's codes.
+#pragma once
+
+#include "millpond/error.hpp"
+#include "pool/defaults.hpp"
+#include "preload/hook_list.hpp"
+
+namespace millpond::detail {
+
+/// Runs `serve`, which returns a status, and turns what it throws into one.
+template <typename Serve>
+[[gnu::always_inline]] inline CUresult as_driver(Serve serve) noexcept {
+  if (in_forked_child()) [[unlikely]]
+    return CUDA_ERROR_NOT_INITIALIZED;
+  try {
+    return serve();
+  } catch (const Error& error) {
+    if (error.driver_status() != 0) return static_cast<CUresult>(error.driver_status());
+    return error.code() == ErrorCode::out_of_memory ? CUDA_ERROR_OUT_OF_MEMORY
+                                                    : CUDA_ERROR_INVALID_VALUE;
+  } catch (const std::bad_alloc&) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  } catch (...) {
+    return CUDA_ERROR_UNKNOWN;
+  }
+}
+
+/// Trims every default pool, and says whether that released anything.
+bool make_room() noexcept;
+
+/// For an allocation that is the driver's to make.
+template <typename... Arguments>
+CUresult with_retry(CUresult (*real)(Arguments...), Arguments... arguments) {
+  const CUresult status = real(arguments...);
+  return status == CUDA_ERROR_OUT_OF_MEMORY && make_room() ? real(arguments...) : status;
+}
+
+/// The default pool that an address belongs to, and what is there.
+struct Located : PoolCore::Found {
+  PoolCore* pool = nullptr;
+};
+std::optional<Located> locate(Address address, PoolCore::Search search);
+
+// allocations.cpp. A stream is never null here.
+CUresult allocate(decltype(&cuMemAlloc) real, CUdeviceptr* address, std::size_t size);
+CUresult allocate_pitched(decltype(&cuMemAllocPitch) real, CUdeviceptr* address, std::size_t* pitch,
+                          std::size_t width, std::size_t height, unsigned element_size);
+CUresult deallocate(decltype(&cuMemFree) real, CUdeviceptr address);
+CUresult allocate_async(decltype(&cuMemAllocAsync) real, CUdeviceptr* address, std::size_t size,
+                        CUstream stream);
+CUresult allocate_from_pool(decltype(&cuMemAllocFromPoolAsync) real, CUdeviceptr* address,
+                            std::size_t size, CUmemoryPool pool, CUstream stream);
+CUresult deallocate_async(decltype(&cuMemFreeAsync) real, CUdeviceptr address, CUstream stream);
+
+// queries.cpp
+CUresult memory_info(decltype(&cuMemGetInfo) real, std::size_t* free, std::size_t* total);
+CUresult address_range(decltype(&cuMemGetAddressRange) real, CUdeviceptr* base, std::size_t* size,
+                       CUdeviceptr address);
+CUresult pointer_attribute(decltype(&cuPointerGetAttribute) real, void* data,
+                           CUpointer_attribute attribute, CUdeviceptr address);
+CUresult pointer_attributes(decltype(&cuPointerGetAttributes) real, unsigned count,
+                            CUpointer_attribute* attributes, void** data, CUdeviceptr address);
+CUresult ipc_handle(decltype(&cuIpcGetMemHandle) real, CUipcMemHandle* handle, CUdeviceptr address);
+
+// driver_pools.cpp
+/// Whether allocations from a driver pool are ours to serve on that device; null is its current
+/// one.
+bool serves_driver_pool(CUmemoryPool pool, int device);
+CUresult create_driver_pool(decltype(&cuMemPoolCreate) real, CUmemoryPool* pool,
+                            const CUmemPoolProps* properties);
+CUresult destroy_driver_pool(decltype(&cuMemPoolDestroy) real, CUmemoryPool pool);
+CUresult set_driver_pool(decltype(&cuDeviceSetMemPool) real, CUdevice device, CUmemoryPool pool);
+CUresult open_driver_pool(decltype(&cuMemPoolSetAccess) real, CUmemoryPool pool,
+                          const CUmemAccessDesc* access, std::size_t count);
+CUresult trim_driver_pool(decltype(&cuMemPoolTrimTo) real, CUmemoryPool pool, std::size_t keep);
+
+}  // namespace millpond::detail
+
+extern "C" MILLPOND_PRIVATE void millpondPreloadHooks(void* driver, void** hooks);

@@ -1,0 +1,99 @@
+// The hooks that describe memory, and answer for the program's own blocks.
+#include <cstring>
+
+#include "base/text.hpp"
+#include "preload/contexts.hpp"
+#include "preload/hooks.hpp"
+
+namespace millpond::detail {
+namespace {
+
+// No allocation is ever here, so the driver says of it what it would of memory that was freed.
+constexpr CUdeviceptr kNowhere = 8;
+
+template <typename T>
+void store(void* to, T value) {
+  if (to != nullptr)
+    std::memcpy(to, static_cast<const void*>(&value),
+                sizeof(value));  // NOLINT(*-sizeof-expression)
+}
+
+/// Replaces what the driver said of the page or the segment.
+void correct(void* data, CUpointer_attribute attribute, const Located& block) {
+  if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) store<CUdeviceptr>(data, block.address);
+  if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) store<std::size_t>(data, block.size);
+  if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT) store<CUcontext>(data, block.context->handle());
+  if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID) {
+    // The driver counts its own up from zero.
+    store<unsigned long long>(data, block.id | static_cast<std::uint64_t>(block.pool->device() + 1)
+                                                   << 56U);
+  }
+}
+
+}  // namespace
+
+CUresult memory_info(decltype(&cuMemGetInfo) real, std::size_t* free, std::size_t* total) {
+  return as_driver([&] {
+    const Served* served = serve_current_context();
+    const CUresult status = real(free, total);
+    if (status != CUDA_SUCCESS || served == nullptr) return status;
+    const Settings& settings = served->pool->settings();
+    const Stats stats = served->pool->settled_stats();
+    if (free != nullptr) {
+      *free = stats.cached_bytes + std::min(excess(*free, settings.headroom.bytes),
+                                            excess(settings.limit.bytes, stats.held_bytes));
+    }
+    if (total != nullptr) *total = std::min(*total, settings.limit.bytes);
+    return status;
+  });
+}
+
+CUresult address_range(decltype(&cuMemGetAddressRange) real, CUdeviceptr* base, std::size_t* size,
+                       CUdeviceptr address) {
+  return as_driver([&] {
+    const auto block = locate(address, PoolCore::Search::inside);
+    if (!block || block->address == 0) return real(base, size, block ? kNowhere : address);
+    store<CUdeviceptr>(base, block->address);
+    store<std::size_t>(size, block->size);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult pointer_attribute(decltype(&cuPointerGetAttribute) real, void* data,
+                           CUpointer_attribute attribute, CUdeviceptr address) {
+  return as_driver([&] {
+    const auto block = locate(address, PoolCore::Search::inside);
+    const CUresult status =
+        real(data, attribute, block && block->address == 0 ? kNowhere : address);
+    if (status == CUDA_SUCCESS && block && block->address != 0) correct(data, attribute, *block);
+    return status;
+  });
+}
+
+CUresult pointer_attributes(decltype(&cuPointerGetAttributes) real, unsigned count,
+                            CUpointer_attribute* attributes, void** data, CUdeviceptr address) {
+  return as_driver([&] {
+    const auto block = locate(address, PoolCore::Search::inside);
+    const CUresult status =
+        real(count, attributes, data, block && block->address == 0 ? kNowhere : address);
+    if (status != CUDA_SUCCESS || !block || block->address == 0) return status;
+    for (unsigned i = 0; i < count; ++i) correct(data[i], attributes[i], *block);
+    return status;
+  });
+}
+
+CUresult ipc_handle(decltype(&cuIpcGetMemHandle) real, CUipcMemHandle* handle,
+                    CUdeviceptr address) {
+  return as_driver([&] {
+    const auto block = locate(address, PoolCore::Search::inside);
+    if (!block || block->is_whole) return real(handle, address);
+    if (static std::atomic<bool> said{false}; block->address != 0 && !said.exchange(true)) {
+      say(LogLevel::error,
+          text("legacy CUDA IPC cannot export memory from backing={}; run with backing=direct",
+               name_of(block->pool->settings().backing)));
+    }
+    return CUDA_ERROR_INVALID_VALUE;
+  });
+}
+
+}  // namespace millpond::detail

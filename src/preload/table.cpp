@@ -1,0 +1,112 @@
+// Pairs each hook with the driver's own function.
+#include <type_traits>
+
+#include "preload/hooks.hpp"
+#include "preload/streams.hpp"
+
+namespace millpond::detail {
+namespace {
+
+#define MILLPOND_HOOK_SYMBOL(symbol, name, version, per_thread) #symbol,
+constexpr std::array<const char*, kHookCount> kSymbols{MILLPOND_HOOKS(MILLPOND_HOOK_SYMBOL)};
+#define MILLPOND_HOOK_STREAM(symbol, name, version, per_thread) (per_thread) != 0,
+constexpr std::array<bool, kHookCount> kPerThread{MILLPOND_HOOKS(MILLPOND_HOOK_STREAM)};
+
+std::array<std::atomic<void*>, kHookCount> g_real{};
+
+/// Spells out which default stream a null one is.
+template <HookId kId, typename T>
+T spelt_out(T argument) {
+  if constexpr (std::is_same_v<T, CUstream>) {
+    return BareStream{argument, kPerThread[kId] ? NullStream::per_thread : NullStream::legacy}
+        .native_handle();
+  } else {
+    return argument;
+  }
+}
+
+template <HookId kId, auto kHook, typename Signature = decltype(kHook)>
+struct Entry;
+
+template <HookId kId, auto kHook, typename... Arguments>
+struct Entry<kId, kHook, CUresult (*)(CUresult (*)(Arguments...), Arguments...)> {
+  static CUresult call(Arguments... arguments) {
+    const auto real =
+        reinterpret_cast<CUresult (*)(Arguments...)>(g_real[kId].load(std::memory_order_relaxed));
+    return kHook(real, spelt_out<kId>(arguments)...);
+  }
+};
+
+template <auto kHook, HookId... kIds>
+void set(void** hooks) {
+  ((hooks[kIds] =
+        g_real[kIds] != nullptr ? reinterpret_cast<void*>(&Entry<kIds, kHook>::call) : nullptr),
+   ...);
+}
+
+template <typename... Arguments>
+CUresult begin_capture(CUresult (*real)(Arguments...), Arguments... arguments) {
+  before_capture();
+  const CUresult status = real(arguments...);
+  after_beginning(status);
+  return status;
+}
+
+template <typename Argument>
+CUresult end_context(CUresult (*real)(Argument), Argument argument) {
+  const CUresult status = real(argument);
+  forget_ended_contexts();
+  return status;
+}
+
+void fill(void** hooks) {
+  set<allocate, at_cuMemAlloc_v2>(hooks);
+  set<allocate_pitched, at_cuMemAllocPitch_v2>(hooks);
+  set<deallocate, at_cuMemFree_v2>(hooks);
+  set<allocate_async, at_cuMemAllocAsync, at_cuMemAllocAsync_ptsz>(hooks);
+  set<allocate_from_pool, at_cuMemAllocFromPoolAsync, at_cuMemAllocFromPoolAsync_ptsz>(hooks);
+  set<deallocate_async, at_cuMemFreeAsync, at_cuMemFreeAsync_ptsz>(hooks);
+
+  using Pointer = const void*;
+  set<with_retry<Pointer, std::size_t, unsigned>, at_cuMemAllocManaged>(hooks);
+  set<with_retry<Pointer, std::size_t, Pointer, unsigned long long>, at_cuMemCreate>(hooks);
+  set<with_retry<Pointer, Pointer>, at_cuArrayCreate_v2, at_cuArray3DCreate_v2>(hooks);
+  set<with_retry<Pointer, Pointer, unsigned>, at_cuMipmappedArrayCreate>(hooks);
+
+  set<memory_info, at_cuMemGetInfo_v2>(hooks);
+  set<address_range, at_cuMemGetAddressRange_v2>(hooks);
+  set<pointer_attribute, at_cuPointerGetAttribute>(hooks);
+  set<pointer_attributes, at_cuPointerGetAttributes>(hooks);
+  set<ipc_handle, at_cuIpcGetMemHandle>(hooks);
+
+  set<create_driver_pool, at_cuMemPoolCreate>(hooks);
+  set<destroy_driver_pool, at_cuMemPoolDestroy>(hooks);
+  set<open_driver_pool, at_cuMemPoolSetAccess>(hooks);
+  set<trim_driver_pool, at_cuMemPoolTrimTo>(hooks);
+  set<set_driver_pool, at_cuDeviceSetMemPool>(hooks);
+
+  set<enable_peer_access, at_cuCtxEnablePeerAccess>(hooks);
+  set<end_context<CUcontext>, at_cuCtxDestroy, at_cuCtxDestroy_v2>(hooks);
+  set<end_context<CUdevice>, at_cuDevicePrimaryCtxRelease, at_cuDevicePrimaryCtxRelease_v2,
+      at_cuDevicePrimaryCtxReset, at_cuDevicePrimaryCtxReset_v2>(hooks);
+
+  set<destroy_stream, at_cuStreamDestroy, at_cuStreamDestroy_v2>(hooks);
+  set<begin_capture<CUstream>, at_cuStreamBeginCapture, at_cuStreamBeginCapture_ptsz>(hooks);
+  set<begin_capture<CUstream, CUstreamCaptureMode>, at_cuStreamBeginCapture_v2,
+      at_cuStreamBeginCapture_v2_ptsz>(hooks);
+  set<begin_capture<CUstream, CUgraph, Pointer, Pointer, std::size_t, CUstreamCaptureMode>,
+      at_cuStreamBeginCaptureToGraph, at_cuStreamBeginCaptureToGraph_ptsz>(hooks);
+  set<end_capture, at_cuStreamEndCapture, at_cuStreamEndCapture_ptsz>(hooks);
+}
+
+}  // namespace
+}  // namespace millpond::detail
+
+void millpondPreloadHooks(void* driver, void** hooks) {
+  using namespace millpond::detail;  // NOLINT(google-build-using-namespace)
+  g_get_current_context =
+      reinterpret_cast<decltype(&cuCtxGetCurrent)>(symbol_in(driver, "cuCtxGetCurrent"));
+  for (std::size_t id = 0; id < kHookCount; ++id)
+    g_real.at(id) = symbol_in(driver, kSymbols.at(id));
+  fill(hooks);
+}

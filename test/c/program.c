@@ -1,0 +1,111 @@
+/* Uses the C interface, with MILLPOND_CONF=limit=64MiB. It exits with 0 if all was as it says. */
+#include <cuda.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "millpond/millpond.h"
+
+#define MIB ((size_t)1 << 20)
+#define EXPECT(condition) expect(condition, #condition, __LINE__)
+#define OK(call) EXPECT((call) == 0)
+#define REFUSED(status, words, call) \
+  EXPECT((call) == (status) && strstr(millpond_last_error(), words))
+
+static void expect(int condition, const char* what, int line) {
+  if (condition) return;
+  (void)fprintf(stderr, "line %d: %s (%s)\n", line, what, millpond_last_error());
+  _Exit(1);
+}
+
+static millpond_stats stats(void) {
+  millpond_stats result = {sizeof(result)};
+  OK(millpond_get_stats(0, &result));
+  return result;
+}
+
+static void use_streams(void) {
+  CUstream own = NULL;
+  CUstream other = NULL;
+  void* block = NULL;
+  OK(cuStreamCreate(&own, CU_STREAM_NON_BLOCKING));
+  OK(cuStreamCreate(&other, CU_STREAM_NON_BLOCKING));
+  OK(millpond_attach(own));
+  OK(millpond_allocate(&block, 8 * MIB, 4096, 0, own, 0));
+  EXPECT((uintptr_t)block % 4096 == 0);
+  OK(cuMemsetD8Async((CUdeviceptr)block, 1, 8 * MIB, own));
+  REFUSED(MILLPOND_INVALID_VALUE, "must be attached", millpond_record_stream(block, other));
+  OK(millpond_attach(other));
+  OK(millpond_record_stream(block, other));
+  OK(millpond_record_stream(block, NULL));
+  OK(millpond_free(block, own));
+  EXPECT(stats().pending_bytes == 8 * MIB);
+  REFUSED(MILLPOND_INVALID_VALUE, "already freed", millpond_free(block, own));
+  OK(millpond_detach(own));
+  OK(millpond_detach(other));
+  REFUSED(MILLPOND_INVALID_VALUE, "not attached", millpond_detach(own));
+  OK(cuStreamDestroy(own));
+  OK(cuStreamDestroy(other));
+}
+
+static void share(void) {
+  void* block = NULL;
+  CUdeviceptr base = 0;
+  size_t size = 0;
+  CUipcMemHandle handle;
+  OK(millpond_allocate(&block, 32 * MIB, 0, 0, NULL, MILLPOND_SHAREABLE | MILLPOND_NO_STREAM));
+  OK(cuMemGetAddressRange(&base, &size, (CUdeviceptr)block + 31 * MIB));
+  EXPECT(base == (CUdeviceptr)block && size == 32 * MIB);
+  OK(cuIpcGetMemHandle(&handle, base));
+  OK(millpond_free(block, NULL));
+}
+
+static void refuse(void) {
+  void* block = &block;
+  millpond_stats unsized = {0};
+  OK(millpond_push_tag("outer"));
+  OK(millpond_push_tag("inner"));
+  OK(millpond_pop_tag());
+  REFUSED(MILLPOND_OUT_OF_MEMORY, "for 'outer'; the limit is 64.00 MiB",
+          millpond_allocate(&block, 100 * MIB, 0, 0, NULL, 0));
+  EXPECT(block == NULL);
+  OK(millpond_pop_tag());
+  REFUSED(MILLPOND_INVALID_VALUE, "no tag", millpond_pop_tag());
+  REFUSED(MILLPOND_INVALID_VALUE, "null", millpond_push_tag(NULL));
+  REFUSED(MILLPOND_INVALID_VALUE, "null", millpond_allocate(NULL, 1, 0, 0, NULL, 0));
+  REFUSED(MILLPOND_INVALID_VALUE, "power of two", millpond_allocate(&block, 1, 3, 0, NULL, 0));
+  REFUSED(MILLPOND_INVALID_VALUE, "flag", millpond_allocate(&block, 1, 0, 0, NULL, 8));
+  REFUSED(MILLPOND_NO_DEVICE, "no device 99", millpond_allocate(&block, 1, 0, 99, NULL, 0));
+  REFUSED(MILLPOND_INVALID_VALUE, "not from this pool", millpond_free(&unsized, NULL));
+  REFUSED(MILLPOND_INVALID_VALUE, "struct_size", millpond_get_stats(0, &unsized));
+  REFUSED(MILLPOND_INVALID_VALUE, "too late", millpond_install(NULL));
+}
+
+int main(void) {
+  void* block = NULL;
+  size_t released = 0;
+  CUcontext context = NULL;
+  millpond_stats older = {2 * sizeof(uint64_t), 0, 77};
+  EXPECT(*millpond_last_error() == '\0');
+  REFUSED(MILLPOND_INVALID_VALUE, "nearest known", millpond_install("limmit=1"));
+  OK(millpond_install("limit=1GiB,page_size=16MiB"));
+
+  OK(millpond_allocate(&block, 1000, 0, 0, NULL, 0)); /* With no context current. */
+  EXPECT(stats().held_bytes == 16 * MIB);
+  OK(millpond_get_stats(0, &older));
+  EXPECT(older.live_bytes == 1000 && older.wasted_bytes == 77);
+  OK(millpond_free(block, NULL));
+  OK(millpond_allocate(&block, 0, 0, 0, NULL, 0));
+  EXPECT(block == NULL);
+  OK(millpond_free(NULL, NULL));
+
+  OK(cuDevicePrimaryCtxRetain(&context, 0));
+  OK(cuCtxSetCurrent(context));
+  use_streams();
+  share();
+  refuse();
+  OK(millpond_trim(0, 0, &released));
+  OK(millpond_reset_peaks(0));
+  EXPECT(released >= 32 * MIB && stats().peak_held_bytes == 0);
+  return 0;
+}

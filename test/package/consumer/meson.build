@@ -1,0 +1,2 @@
+project('consumer', 'cpp', default_options: ['cpp_std=c++17'])
+executable('consumer', 'main.cpp', dependencies: dependency('millpond'))

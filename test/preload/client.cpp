@@ -1,0 +1,278 @@
+// Usage: client SCENARIO. It exits with 0 if all was as a program would expect.
+#include "client.hpp"
+
+#include <unistd.h>
+
+#include <cstring>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace millpond::test {
+namespace {
+
+template <typename Function>
+Function look_up(const char* symbol) {
+  return reinterpret_cast<Function>(dlsym(driver(), symbol));
+}
+
+/// Eight allocations, each by another way to the function.
+void take_every_route() {
+  using Allocate = decltype(&cuMemAlloc);
+  using Resolve = CUresult (*)(const char*, void**, int, cuuint64_t, void*);
+  const auto resolve = [](Resolve resolver, const char* name, int version, cuuint64_t flags = 0) {
+    void* function = nullptr;
+    OK(resolver(name, &function, version, flags, nullptr));
+    return function;
+  };
+  const auto second = look_up<Resolve>("cuGetProcAddress_v2");
+  std::vector<void*> routes{reinterpret_cast<void*>(&cuMemAlloc), dlsym(driver(), "cuMemAlloc_v2"),
+                            dlsym(RTLD_DEFAULT, "cuMemAlloc_v2"),
+                            resolve(second, "cuMemAlloc", 3020)};
+  for (const int version : {11030, 12000}) {
+    const auto itself = reinterpret_cast<Resolve>(resolve(second, "cuGetProcAddress", version));
+    routes.push_back(resolve(itself, "cuMemAlloc", 12000));
+  }
+  CUdeviceptr address = 0;
+  for (void* route : routes) {
+    OK(reinterpret_cast<Allocate>(route)(&address, kMiB));
+    OK(cuMemFree(address));
+  }
+  for (const cuuint64_t flags : {0U, 2U}) {
+    OK(reinterpret_cast<decltype(&cuMemAllocAsync)>(
+        resolve(second, "cuMemAllocAsync", 11020, flags))(&address, kMiB, nullptr));
+    OK(reinterpret_cast<decltype(&cuMemFreeAsync)>(resolve(second, "cuMemFreeAsync", 11020, flags))(
+        address, nullptr));
+  }
+  EXPECT(resolve(second, "cuMemAllocAsync", 11020, 2) != resolve(second, "cuMemAllocAsync", 11020));
+
+  // Nothing else resolves differently.
+  const auto real = unhooked<Resolve>("cuGetProcAddress_v2");
+  EXPECT(resolve(second, "cuMemAlloc", 2000) == resolve(real, "cuMemAlloc", 2000));
+  EXPECT(resolve(second, "cuCtxGetId", 12000) == resolve(real, "cuCtxGetId", 12000));
+  void* none = nullptr;
+  EXPECT(second("", &none, 12000, 0, nullptr) == real("", &none, 12000, 0, nullptr));
+  EXPECT(dlsym(driver(), "cuLaunchKernel") == unhooked<void*>("cuLaunchKernel"));
+  EXPECT(dlsym(dlopen("libc.so.6", RTLD_NOW), "cuMemAlloc_v2") == nullptr);
+  EXPECT(dlerror() != nullptr);  // NOLINT(concurrency-mt-unsafe)
+  // What comes after this program has it; what comes after the preload does not.
+  EXPECT(dlsym(RTLD_NEXT, "millpond_real_dlsym") != nullptr);
+  EXPECT(dlsym(RTLD_DEFAULT, "millpond_allocate") == nullptr);
+}
+
+void free_under_a_kernel(bool waits) {
+  Gate gate;
+  CUstream busy = make_stream();
+  CUstream other = make_stream();
+  const CUdeviceptr first = allocate(8 * kMiB);
+  write(first, 0, other);
+  OK(cuCtxSynchronize());
+  gate.close(busy);
+  write(first, 1, busy);
+  const std::jthread opener = waits ? gate.open_soon() : std::jthread{};
+  OK(cuMemFree(first));
+  EXPECT(gate.is_open() == waits);
+  const CUdeviceptr second = allocate(8 * kMiB);
+  EXPECT((second == first) == waits);
+  write(second, 2, other);
+  OK(cuStreamSynchronize(other));
+  gate.open();
+  EXPECT(read(second) == 2);
+  if (!waits) EXPECT(allocate(8 * kMiB) == first);
+}
+
+void allocate_in_stream_order() {
+  Gate gate;
+  CUstream stream = make_stream();
+  write(allocate(kMiB), 0, stream);
+  gate.close(stream);
+  CUdeviceptr first = 0;
+  CUdeviceptr second = 0;
+  OK(cuMemAllocAsync(&first, 8 * kMiB, stream));
+  OK(cuMemFreeAsync(first, stream));
+  OK(cuMemAllocAsync(&second, 8 * kMiB, stream));
+  EXPECT(second == first);
+  write(first, 1, stream);
+  OK(cuMemFreeAsync(first, stream));
+  OK(cuStreamDestroy(stream));
+  stream = make_stream();  // Perhaps with the same handle.
+  OK(cuMemAllocAsync(&second, 8 * kMiB, stream));
+  EXPECT(second != first);
+  write(second, 2, stream);
+  gate.open();
+  EXPECT(read(second) == 2);
+  // Either free takes either kind.
+  OK(cuMemFree(second));
+  OK(cuMemFreeAsync(allocate(kMiB), stream));
+}
+
+void ask_about_blocks() {
+  const CUdeviceptr before = allocate(1000);
+  CUdeviceptr pitched = 0;
+  std::size_t pitch = 0;
+  OK(cuMemAllocPitch(&pitched, &pitch, 1000, 3, 4));
+  EXPECT(pitch == 1024);
+  const CUdeviceptr large = allocate(256 * kMiB);
+  CUcontext current = nullptr;
+  OK(cuCtxGetCurrent(&current));
+  std::map<unsigned long long, CUdeviceptr> ids;
+  for (const auto& [start, size] :
+       {std::pair{before, std::size_t{1000}}, {pitched, 3072}, {large, 256 * kMiB}}) {
+    CUdeviceptr base = 0;
+    std::size_t bytes = 0;
+    OK(cuMemGetAddressRange(&base, &bytes, start + size - 1));
+    EXPECT(base == start && bytes == size);
+    CUcontext context = nullptr;
+    unsigned long long id = 0;
+    std::array attributes{CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_CONTEXT,
+                          CU_POINTER_ATTRIBUTE_BUFFER_ID};
+    std::array<void*, 3> data{&(base = 0), static_cast<void*>(&context), &id};
+    OK(cuPointerGetAttributes(3, attributes.data(), data.data(), start + size / 2));
+    OK(cuPointerGetAttribute(&(bytes = 0), CU_POINTER_ATTRIBUTE_RANGE_SIZE, start));
+    EXPECT(base == start && bytes == size && context == current && ids.emplace(id, start).second);
+  }
+
+  EXPECT(cuMemFree(large + 512) == CUDA_ERROR_INVALID_VALUE);
+  OK(cuMemFree(large));
+  EXPECT(cuMemFree(large) == CUDA_ERROR_INVALID_VALUE);
+  EXPECT(cuMemFreeAsync(large, nullptr) == CUDA_ERROR_INVALID_VALUE);
+  unsigned type = 0;
+  EXPECT(cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, large) ==
+         CUDA_ERROR_INVALID_VALUE);
+  EXPECT(cuMemGetAddressRange(nullptr, &pitch, large) == CUDA_ERROR_NOT_FOUND);
+  write(allocate(256 * kMiB), 1);
+
+  CUdeviceptr address = 0;
+  const auto real = unhooked<decltype(&cuMemAlloc)>("cuMemAlloc_v2");
+  EXPECT(cuMemAlloc(&address, 0) == real(&address, 0));
+  EXPECT(cuMemAlloc(&address, SIZE_MAX) == CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT(cuMemAllocPitch(&address, &pitch, 100, 1, 3) == CUDA_ERROR_INVALID_VALUE);
+  OK(cuMemFree(0));
+  std::jthread{[&] { EXPECT(cuMemAlloc(&address, 1) == CUDA_ERROR_INVALID_CONTEXT); }}.join();
+}
+
+/// Two allocations are ours, and the rest the driver's.
+void leave_some_to_the_driver() {
+  CUstream stream = make_stream();
+  CUdeviceptr address = 0;
+  OK(unhooked<decltype(&cuMemAlloc)>("cuMemAlloc_v2")(&address, kMiB));
+  const CUdeviceptr ours = allocate(kMiB);
+  OK(cuMemFree(address));
+  OK(cuMemAllocManaged(&address, kMiB, CU_MEM_ATTACH_GLOBAL));
+  OK(cuMemFree(address));
+  for (const auto handles : {CU_MEM_HANDLE_TYPE_NONE, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR}) {
+    CUmemPoolProps properties{
+        CU_MEM_ALLOCATION_TYPE_PINNED, handles, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    CUmemoryPool pool = nullptr;
+    OK(cuMemPoolCreate(&pool, &properties));
+    OK(cuMemAllocFromPoolAsync(&address, kMiB, pool, stream));
+    OK(cuMemFreeAsync(address, stream));
+    OK(cuMemPoolDestroy(pool));
+  }
+
+  CUgraph graph = nullptr;
+  OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+  OK(cuMemAllocAsync(&address, kMiB, stream));
+  OK(cuMemFreeAsync(address, stream));
+  EXPECT(cuMemFreeAsync(ours, stream) == CUDA_ERROR_INVALID_VALUE);
+  std::jthread{[&] {
+    enter_primary();
+    OK(cuMemFree(ours));
+  }}.join();
+  OK(cuStreamEndCapture(stream, &graph));
+}
+
+void stay_under_100_mib() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  const CUdeviceptr first = allocate(60 * kMiB);
+  OK(cuMemGetInfo(&free, &total));
+  EXPECT(free == 40 * kMiB && total == 100 * kMiB);
+  CUdeviceptr second = 0;
+  EXPECT(cuMemAlloc(&second, 60 * kMiB) == CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT(cuMemAllocAsync(&second, 60 * kMiB, nullptr) == CUDA_ERROR_OUT_OF_MEMORY);
+  OK(cuMemFree(first));
+  OK(cuMemGetInfo(&free, &total));
+  EXPECT(free == 100 * kMiB);
+}
+
+void fill_the_card() {
+  const std::size_t at_first = really_free();
+  std::vector<CUdeviceptr> blocks;
+  for (const std::size_t size : {4096 * kMiB, 64 * kMiB, 2 * kMiB}) {
+    for (CUdeviceptr address = 0; cuMemAlloc(&address, size) == CUDA_SUCCESS;)
+      blocks.push_back(address);
+  }
+  EXPECT(really_free() < 8 * kMiB);
+  for (const CUdeviceptr address : blocks) OK(cuMemFree(address));
+  EXPECT(really_free() >= 500 * kMiB && really_free() < 1000 * kMiB);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  OK(cuMemGetInfo(&free, &total));
+  EXPECT(free + 64 * kMiB >= at_first);
+  const CUmemAllocationProp properties{
+      CU_MEM_ALLOCATION_TYPE_PINNED, {}, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+  CUmemGenericAllocationHandle foreign = 0;
+  OK(cuMemCreate(&foreign, 1024 * kMiB, &properties, 0));
+}
+
+/// Exits with 4 if it is refused.
+void export_the_second(const std::string& self) {
+  write(allocate(kMiB), 1);
+  const CUdeviceptr second = allocate(kMiB);
+  write(second, 2);
+  OK(cuCtxSynchronize());
+  CUipcMemHandle handle{};
+  if (cuIpcGetMemHandle(&handle, second) != CUDA_SUCCESS) std::_Exit(4);
+  if (simulator() != nullptr) return EXPECT(std::memcmp(&handle, &second, sizeof(second)) == 0);
+  std::FILE* child = popen(("'" + self + "' import").c_str(), "w");  // NOLINT(*-command-processor)
+  EXPECT(std::fwrite(&handle, sizeof(handle), 1, child) == 1 && pclose(child) == 0);
+}
+
+void import_it() {
+  CUipcMemHandle handle{};
+  CUdeviceptr address = 0;
+  EXPECT(std::fread(&handle, sizeof(handle), 1, stdin) == 1);
+  OK(look_up<decltype(&cuIpcOpenMemHandle)>("cuIpcOpenMemHandle_v2")(&address, handle, 1));
+  EXPECT(read(address) == 2);
+}
+
+}  // namespace
+}  // namespace millpond::test
+
+int main(int argc, char** argv) try {
+  using namespace millpond::test;  // NOLINT(google-build-using-namespace)
+  const std::map<std::string_view, std::function<void()>> scenarios{
+      {"routes", take_every_route},
+      {"wait", [] { free_under_a_kernel(true); }},
+      {"deferred", [] { free_under_a_kernel(false); }},
+      {"streams", allocate_in_stream_order},
+      {"queries", ask_about_blocks},
+      {"untouched", leave_some_to_the_driver},
+      {"limit", stay_under_100_mib},
+      {"full", fill_the_card},
+      {"export", [&] { export_the_second(argv[0]); }},
+      {"import", import_it},
+      {"exit", end_untidily},
+      {"fork", fork_while_allocating},
+      {"reset", reset_again_and_again},
+      {"contexts", use_own_contexts},
+      {"threads", use_many_threads},
+      {"peer", use_a_peer}};
+  EXPECT(argc == 2);
+  alarm(60);  // A fault may be a wait for ever.
+  const std::string_view name = argv[1];
+  if (simulator() != nullptr) simulator()->set_up({.devices = 2, .lag = 20});
+  CUdeviceptr address = 0;
+  EXPECT(cuMemAlloc(&address, 1) == CUDA_ERROR_NOT_INITIALIZED);
+  OK(cuInit(0));
+  if (name != "contexts") enter_primary();
+  scenarios.at(name)();
+  if (simulator() == nullptr) return 0;
+  const auto violations = simulator()->take_violations();
+  for (const std::string& violation : violations) std::cerr << violation << '\n';
+  return violations.empty() ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

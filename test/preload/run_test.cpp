@@ -1,0 +1,199 @@
+// Unmodified programs under millpond run, and the C interface.
+#include <future>
+
+#include "../cli/logs.hpp"
+#include "support/rig.hpp"
+
+namespace millpond::test {
+namespace {
+
+/// The start of a command line; the program follows.
+std::string under_millpond(const std::string& flags = "") {
+  // A sanitizer's runtime wants to come first, and its dlopen loses the caller's search path.
+  const std::string environment =
+      kSanitized
+          ? "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0 LD_LIBRARY_PATH=" + built("src")
+          : "";
+  return text("{} {} run {} {} -- ", environment, built("src/cli/millpond"),
+              g_simulator != nullptr ? "--device sim" : "", flags);
+}
+
+Finished client(const std::string& scenario, const std::string& flags = "") {
+  const Finished finished =
+      run_shell(under_millpond(flags) + built("test/preload/client") + " " + scenario);
+  CHECK_MESSAGE(finished.status == 0, scenario, " ", flags, ": ", finished.err);
+  return finished;
+}
+
+/// Checks that it prints the same with and without, and returns its pool in the log.
+json same_either_way(const std::string& command, const std::string& filter = "cat") {
+  const Folder folder;
+  const std::string tail = command + " > out && " + filter + " out";
+  auto plain = std::async([&] { return Folder{}.run("export CUDA_MODULE_LOADING=LAZY; " + tail); });
+  const Finished served = folder.run("export CUDA_MODULE_LOADING=LAZY; " +
+                                     under_millpond("--conf log=%p.jsonl") + tail);
+  REQUIRE_MESSAGE(served.status == 0, command, served.err);
+  CHECK(!served.out.empty());
+  CHECK(served.out == plain.get().out);
+  const json pool = folder.pools("millpond report --json *.jsonl").at(0);
+  CHECK(pool["finished"] == true);
+  MESSAGE(command, ": ", pool["allocations"], " allocations, peak ", pool["peak_live_bytes"]);
+  return pool;
+}
+
+}  // namespace
+
+CONTRACT_TEST("every way to the driver's functions is served, and nothing else changes") {
+  CHECK(contains(client("routes", "--summary").err, "allocations: 8 served"));
+}
+
+CONTRACT_TEST("cuMemFree waits for the device, or with free=deferred takes a fence") {
+  client("wait");
+  client("deferred", "--conf free=deferred");
+}
+
+CONTRACT_TEST("stream-ordered memory stays its stream's, also after that is destroyed") {
+  client("streams");
+}
+
+CONTRACT_TEST("queries answer for the program's own blocks, and errors are the driver's") {
+  client("queries", "--conf " + each_backing());
+}
+
+CONTRACT_TEST(
+    "managed memory, unknown pointers, graph nodes and pools for export are the driver's") {
+  CHECK(contains(client("untouched", "--summary").err, "allocations: 2 served"));
+}
+
+CONTRACT_TEST("a limit is a hard cap, and cached bytes count as free") {
+  client("limit", "--conf limit=100MiB");
+}
+
+CONTRACT_TEST("a full cache starves neither the driver nor a foreign allocation") {
+  client("full");
+}
+
+CONTRACT_TEST("legacy IPC works on the direct backing, and elsewhere says so") {
+  client("export", "--conf backing=direct");
+  const Finished refused = run_shell(under_millpond() + built("test/preload/client") + " export");
+  CHECK(refused.status == 4);
+  CHECK(contains(refused.err, "run with backing=direct"));
+}
+
+CONTRACT_TEST("frees from destructors and exit handlers, and a thread at work, leave a whole log") {
+  const Folder folder;
+  const int runs = g_simulator != nullptr && !kSanitized ? 200 : 8;
+  const Finished finished =
+      folder.run(text("seq {} | xargs -P 8 -I X env {}{} exit", runs,
+                      under_millpond("--conf log=X.jsonl"), built("test/preload/client")));
+  CHECK_MESSAGE(finished.status == 0, finished.err);
+  CHECK(folder.run("tail -qn 1 *.jsonl | grep -c summary").out == text("{}\n", runs));
+}
+
+CONTRACT_TEST("a forked child's frees do nothing, and its allocations fail") { client("fork"); }
+
+CONTRACT_TEST("a reset frees the context's blocks, and a late free of one harms nothing") {
+  CHECK(client("reset").out.empty());
+  if (g_simulator != nullptr) client("reset", "--conf backing=mempool");
+}
+
+CONTRACT_TEST("a context's blocks end with it, and the pool makes no context of its own") {
+  client("contexts");
+}
+
+CONTRACT_TEST("threads allocate, capture and destroy streams at once") {
+  client("threads");
+  client("threads", "--conf free=deferred");
+}
+
+TWO_DEVICE_TEST("peer access reaches pooled memory, and a free waits for the peer") {
+  client("peer", "--conf " + each_backing());
+}
+
+TEST_CASE("the preload does nothing to a process that does not use CUDA") {
+  const std::string preload = "LD_PRELOAD=" + built("src/libmillpond_preload.so");
+  for (const char* command : {"/bin/true", "sh -c 'ls / > /dev/null'",
+                              "python3 -c 'import ctypes; ctypes.CDLL(None).getpid()'"}) {
+    const Finished finished = run_shell(text("MILLPOND_CONF=nonsense {} {}", preload, command));
+    CHECK(finished.status == 0);
+    CHECK((finished.out + finished.err).empty());
+  }
+  const std::string loaded = run_shell(preload + " cat /proc/self/maps").out;
+  CHECK(contains(loaded, "libmillpond_preload.so"));
+  for (const char* name : {"libmillpond.so", "libcuda", "libstdc++"})
+    CHECK(!contains(loaded, name));
+  CHECK(run_shell("nm -D --defined-only " + built("src/libmillpond_preload.so") +
+                  " | grep -vE ' (cu[A-Z].*|dlsym|millpond_real_dlsym)$'")
+            .out.empty());
+}
+
+TEST_CASE("millpond run passes on arguments, the exit status and signals") {
+  const Folder folder;
+  for (const std::string flags : {"", "--summary"}) {
+    const std::string run = under_millpond(flags);
+    const Finished echo =
+        folder.run(run + R"(sh -c 'printf "%s|" "$@"; exit 7' - --conf '[a,b]' '' --)");
+    CHECK(echo.status == 7);
+    CHECK(echo.out == "--conf|[a,b]||--|");
+    CHECK(contains(echo.err, "nothing was intercepted") == !flags.empty());
+    CHECK(folder.run(run + "sh -c 'kill -USR1 $$'; echo $?").out == "138\n");
+    CHECK(folder
+              .run("rm -f up; " + run +
+                   "sh -c 'trap \"exit 9\" TERM; touch up; while :; do sleep .01; done' & "
+                   "while [ ! -e up ]; do sleep .01; done; kill $!; wait $!")
+              .status == 9);
+    CHECK(folder.run(run + "./missing").status == 127);
+    CHECK(folder.run(run + "./up").status == 126);
+  }
+  folder.refuses("millpond run --conf limmit=1 -- echo ran", "nearest known one is 'limit'");
+  folder.refuses("millpond run --device 1 -- echo ran", "can only be sim");
+  folder.refuses("millpond run", "name a program");
+  CHECK(folder.run("millpond run echo --summary -- x").out == "--summary -- x\n");
+}
+
+CONTRACT_TEST("a C99 program uses the whole C interface") {
+  const std::string driver = g_simulator != nullptr ? "LD_LIBRARY_PATH=" + built("src/sim") : "";
+  const Finished finished =
+      run_shell(driver + " MILLPOND_CONF=limit=64MiB " + built("test/c-program"));
+  CHECK_MESSAGE(finished.status == 0, finished.err);
+}
+
+TOOLKIT_TEST("programs on Thrust, cuBLAS and cuFFT give the same results under millpond run") {
+  CHECK(same_either_way(built("bench/bench-unmodified") + " quick",
+                        "grep checksum")["peak_live_bytes"] >= 8 * kMiB);
+  for (const char* kind : {"shared", "static", "per-thread"}) {
+    // Two are its own, and the rest the libraries'.
+    CHECK(same_either_way(built(text("test/preload/runtime-{}", kind).c_str()))["allocations"] > 2);
+  }
+  const Finished crowded = run_shell("CUDA_MODULE_LOADING=LAZY " + under_millpond() +
+                                     built("test/preload/runtime-static") + " crowd");
+  CHECK_MESSAGE(crowded.status == 0, crowded.err);
+}
+
+TEST_CASE("PyTorch, CuPy, Numba and JAX give the same results under millpond run" *
+          doctest::test_suite("frameworks")) {
+  const std::string script = "python3 '" + source_path("test/preload/frameworks.py") + "' ";
+  std::vector<std::future<json>> jobs;
+  for (const char* name : {"torch", "cupy", "numba", "jax"}) {
+    jobs.push_back(std::async([&, name] { return same_either_way(script + name); }));
+  }
+  for (std::future<json>& job : jobs) CHECK(job.get()["peak_live_bytes"] > 4096);
+}
+
+TEST_CASE("PyTorch, CuPy and JAX take turns at 60% of the card" *
+          doctest::test_suite("frameworks")) {
+  const Folder folder;
+  const Finished finished = folder.run(text("CUDA_MODULE_LOADING=LAZY {}python3 '{}' turns",
+                                            under_millpond("--conf log=%p.jsonl"),
+                                            source_path("test/preload/frameworks.py")));
+  REQUIRE_MESSAGE(finished.out == "168\n", finished.err);
+  const json pool = folder.pools("millpond report --json *.jsonl").at(0);
+  const auto share = [&](const char* field) {
+    return pool[field].get<double>() / pool["device_bytes"].get<double>();
+  };
+  MESSAGE("peak live ", share("peak_live_bytes"), ", peak held ", share("peak_held_bytes"));
+  CHECK(share("peak_live_bytes") > 0.59);
+  CHECK(pool["failed_allocations"] == 0);
+}
+
+}  // namespace millpond::test
