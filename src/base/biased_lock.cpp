@@ -5,19 +5,28 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/process.hpp"
+
 namespace millpond::detail {
 namespace {
 
 bool membarrier(int command) noexcept { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
-bool has_membarrier() noexcept {
-  static const bool registered = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
-  return registered;
+std::atomic<bool> g_registered{false};
+
+/// The kernel takes many milliseconds over it, which no allocation should wait for.
+void register_soon() noexcept try {
+  static std::atomic<bool> begun{false};
+  if (begun.exchange(true)) return;
+  start_background("millpond-start",
+                   [] { g_registered = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED); });
+} catch (const std::exception&) {
+  return;  // Then no lock is ever biased.
 }
 
 }  // namespace
 
-BiasedLock::BiasedLock() noexcept : can_bias_{has_membarrier()} {}
+BiasedLock::BiasedLock() noexcept { register_soon(); }
 
 void BiasedLock::lock() noexcept {
   spin_.lock();
@@ -39,7 +48,7 @@ void BiasedLock::lock_and_count() noexcept {
   lock();
   run_ = runner_ == this_thread() ? run_ + 1 : 1;
   runner_ = this_thread();
-  if (run_ != kHitsForBias || !can_bias_) return;
+  if (run_ % kHitsForBias != 0 || !can_bias_ || !g_registered) return;
   for (Seat& seat : seats_) {
     if (seat.thread == nullptr) seat.thread = runner_;
     if (seat.thread != runner_) continue;

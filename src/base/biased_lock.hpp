@@ -75,7 +75,7 @@ class BiasedLock {
 
   std::atomic<Seat*> bias_{nullptr};
   SpinLock spin_;  // Guards the rest, and every change of the bias.
-  bool can_bias_;
+  bool can_bias_ = true;
   unsigned run_ = 0;
   const void* runner_ = nullptr;
   std::array<Seat, 4> seats_;

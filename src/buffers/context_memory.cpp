@@ -18,8 +18,6 @@ void run(const Context& context, void* to, const void* from, Bytes size, Enqueue
   queue.finish();
 }
 
-Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
-
 }  // namespace
 
 DeviceBox Context::allocate(std::size_t bytes, Alignment alignment, NullStream null) const {

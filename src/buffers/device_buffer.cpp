@@ -26,7 +26,7 @@ constexpr Bytes kLeastGrowable = 64 * kMiB;
 // A large one grows by at least this, which is what it would get anyway.
 constexpr Bytes kGrowthStep = 2 * kMiB;
 
-Address address_of(const RawView& view) { return reinterpret_cast<Address>(view.data); }
+Address address_of(const RawView& view) { return detail::address_of(view.data); }
 
 Location location_of(const RawView& view) {
   return {address_of(view), view.home->stream.timeline().context().get()};

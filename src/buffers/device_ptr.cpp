@@ -8,7 +8,7 @@ namespace {
 
 using namespace detail;  // NOLINT(google-build-using-namespace)
 
-Address address_of(const DevicePtr& slice) { return reinterpret_cast<Address>(slice.as_raw()); }
+Address address_of(const DevicePtr& slice) { return detail::address_of(slice.as_raw()); }
 
 void require_same_device(const BoxState& box, const Stream& stream) {
   if (const int device = Access::inside(stream).device(); device != box.context->device()) {

@@ -15,6 +15,8 @@ struct Location {
   const DriverContext* context = nullptr;
 };
 
+inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+
 enum class Waits : bool { no, yes };
 
 /// Lives for one operation, with the stream's context current. It invalidates no capture: what

@@ -75,8 +75,8 @@ void enter_device(const Pool& pool, BareStream stream, std::optional<ContextScop
   }
 }
 
-void allocate(void** pointer, Bytes size, Bytes alignment, int device, BareStream stream,
-              unsigned flags) {
+void allocate_block(void** pointer, Bytes size, Bytes alignment, int device, BareStream stream,
+                    unsigned flags) {
   require(pointer != nullptr, "the place for the pointer is null");
   *pointer = nullptr;
   require((flags & ~(MILLPOND_SHAREABLE | MILLPOND_NO_STREAM)) == 0, "there is no such flag");
@@ -95,7 +95,7 @@ void allocate(void** pointer, Bytes size, Bytes alignment, int device, BareStrea
           .data();
 }
 
-void free(void* pointer, BareStream stream) {
+void free_block(void* pointer, BareStream stream) {
   if (pointer == nullptr || in_forked_child()) return;
   owner_of(pointer).deallocate(Access::ref(pointer), stream.native_handle());
 }
@@ -135,11 +135,12 @@ millpond_status millpond_install(const char* options) {
 
 millpond_status millpond_allocate(void** pointer, size_t bytes, size_t alignment, int device,
                                   CUstream stream, unsigned flags) {
-  return guarded([&] { allocate(pointer, bytes, alignment, device, BareStream{stream}, flags); });
+  return guarded(
+      [&] { allocate_block(pointer, bytes, alignment, device, BareStream{stream}, flags); });
 }
 
 millpond_status millpond_free(void* pointer, CUstream stream) {
-  return guarded([&] { detail::free(pointer, BareStream{stream}); });
+  return guarded([&] { free_block(pointer, BareStream{stream}); });
 }
 
 millpond_status millpond_record_stream(void* pointer, CUstream stream) {

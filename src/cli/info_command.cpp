@@ -36,7 +36,7 @@ Json describe(int device) {
           {"peers", peers}};
 }
 
-std::string joined(const Json& list) {
+std::string with_commas(const Json& list) {
   std::string result;
   for (const Json& item : list) {
     result +=
@@ -51,12 +51,12 @@ void print(const Json& device) {
   const auto flag = [&](const char* key) { return device.at(key).get<bool>() ? "yes" : "no"; };
   std::cout << text("device {}: {}, {}, compute capability {}\n", device.at("device").dump(),
                     string("name"), size("memory_bytes"), string("compute_capability"))
-            << text("  backings: {}\n", joined(device.at("backings")));
+            << text("  backings: {}\n", with_commas(device.at("backings")));
   if (device.at("smallest_page_bytes") != 0) {
     std::cout << text("  pages: from {}; RDMA {}; exportable {}\n", size("smallest_page_bytes"),
                       flag("rdma_pages"), flag("exportable_pages"));
   }
-  std::cout << text("  peers that can access it: {}\n", joined(device.at("peers")));
+  std::cout << text("  peers that can access it: {}\n", with_commas(device.at("peers")));
 }
 
 }  // namespace

@@ -29,6 +29,7 @@
   X(cuEventDestroy)                    \
   X(cuEventQuery)                      \
   X(cuEventRecord)                     \
+  X(cuEventSynchronize)                \
   X(cuGetErrorName)                    \
   X(cuGraphRetainUserObject)           \
   X(cuInit)                            \

@@ -27,7 +27,7 @@ void PoolCore::allocate(Request request, CUstream handle, const PinPtr& pin, Blo
 std::shared_ptr<const Attachment> PoolCore::idle_stream() {
   const Locked locked{*this};
   follow_reset();
-  if (!idle_stream_) idle_stream_ = std::make_shared<Attachment>(context_);
+  if (!idle_stream_) idle_stream_ = std::make_shared<Attachment>(context_, Attachment::Idle{});
   return idle_stream_;
 }
 

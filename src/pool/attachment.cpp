@@ -22,6 +22,12 @@ void fail_detached() {
        "you use what was allocated on it");
 }
 
+Attachment::Attachment(ContextPtr context, Idle /*kind*/)
+    : context_{std::move(context)}, timeline_{idle_timeline(context_)} {
+  key_ = timeline_->key();
+  timeline_->attach(nullptr);
+}
+
 Attachment::Attachment(ContextPtr context) : context_{std::move(context)} {
   require_alive(*context_);
   owned_ = make_stream(context_, CU_STREAM_NON_BLOCKING);

@@ -8,6 +8,10 @@ namespace millpond::detail {
 
 class Attachment {
  public:
+  /// Stands for no stream: what is free on it is ready for all of them. It has no handle, and only
+  /// a pool may be given it.
+  struct Idle {};
+  Attachment(ContextPtr context, Idle /*kind*/);
   /// Creates a stream.
   explicit Attachment(ContextPtr context);
   /// Borrows one.
@@ -32,7 +36,7 @@ class Attachment {
   /// An allocation's one driver call. The legacy stream never captures, but its handle goes on
   /// working after a device reset, when this attachment no longer fences it.
   [[nodiscard]] bool is_ordinary() const {
-    return is_legacy() ? !context_->gone() : !is_capturing(handle_);
+    return is_legacy() || handle_ == nullptr ? !context_->gone() : !is_capturing(handle_);
   }
 
  private:

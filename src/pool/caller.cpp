@@ -32,7 +32,8 @@ void Caller::identify_default() {
 }
 
 std::optional<Capture> Caller::capture() const {
-  const bool capturing = kind_ == Kind::attached ? is_capturing(handle_) : kind_ == Kind::captured;
+  const bool capturing = kind_ == Kind::attached ? handle_ != nullptr && is_capturing(handle_)
+                                                 : kind_ == Kind::captured;
   return capturing ? std::optional{capture_of(handle_)} : std::nullopt;
 }
 

@@ -15,11 +15,11 @@ namespace {
 // in.
 constexpr Bytes kStretch = 2 * kMiB;
 
-std::string name_of(StreamKey stream, StreamKey no_stream) {
-  if (stream == no_stream) return "no stream";
+std::string name_of(StreamKey stream) {
+  if (kind_of(stream) == KeyKind::none) return "no stream";
   if (is_legacy(stream)) return "default stream";
-  return stream < make_key(KeyKind::legacy, 0) ? "stream " + std::to_string(stream)
-                                               : "stream first seen in a capture";
+  return kind_of(stream) == KeyKind::id ? "stream " + std::to_string(stream)
+                                        : "stream first seen in a capture";
 }
 
 Share share_of(const Record& record, Bytes taken, BlockState state) {
@@ -32,15 +32,14 @@ Share share_of(const Record& record, Bytes taken, BlockState state) {
 
 class Counter {
  public:
-  Counter(Store& store, Census what, StreamKey no_stream)
-      : store_{store}, what_{what}, no_stream_{no_stream}, free_{store.free_ranges()} {
+  Counter(Store& store, Census what) : store_{store}, what_{what}, free_{store.free_ranges()} {
     for (const PendingBlock& block : store.parked()) parked_.emplace(block.cache, block.record);
     for (const std::string_view name : kTierNames) reading_.tiers.push_back({name});
   }
 
   void count(StreamCache& cache) {
     const Heap& heap = cache.heap();
-    const std::string& name = *reading_.names.insert(name_of(cache.key().stream, no_stream_)).first;
+    const std::string& name = *reading_.names.insert(name_of(cache.key().stream)).first;
     Share& stream = streams_[name];
     stream.name = name;
     stream.peak_live_bytes += cache.usage().peak_live;
@@ -165,7 +164,6 @@ class Counter {
 
   Store& store_;
   Census what_;
-  StreamKey no_stream_;
   Reading reading_;
   std::set<std::pair<Index, Index>> parked_;
   std::set<Index> counted_;
@@ -179,8 +177,8 @@ class Counter {
 
 }  // namespace
 
-Reading take_census(Store& store, Census what, Bytes room, StreamKey no_stream) {
-  Counter counter{store, what, no_stream};
+Reading take_census(Store& store, Census what, Bytes room) {
+  Counter counter{store, what};
   store.read_counters([&](StreamCache& cache) { counter.count(cache); });
   return std::move(counter).finish(room);
 }

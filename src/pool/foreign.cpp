@@ -34,8 +34,7 @@ std::optional<PoolCore::Found> PoolCore::find(Address address, Search search) {
   const auto describe = [&](StreamCache& cache, const Record& record) {
     const bool whole = cache.is_shareable() || cache.heap().carving() == Carving::whole;
     return Found{record.address, record.size(),
-                 std::uint64_t{cache.index() + 1} << 32U | record.serial, whole,
-                 cache.timeline()->context()};
+                 std::uint64_t{cache.index() + 1} << 32U | record.serial, whole, cache.timeline()};
   };
   if (StreamCache* home = store_.caches().home_of({address})) {
     const std::lock_guard lock{*home};

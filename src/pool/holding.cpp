@@ -86,7 +86,7 @@ std::optional<PoolCore::Adopted> PoolCore::adopt(Address address, const KeepAliv
     fail(ErrorCode::invalid_value, "cannot take {:#x}: a buffer or a lease owns it", address);
   }
   if (orphaned_) home->keep_for_buffers(pool);
-  const bool streamless = idle_stream_ && idle_stream_->key() == home->key().stream;
+  const bool streamless = kind_of(home->key().stream) == KeyKind::none;
   return Adopted{*block, streamless ? nullptr : home->timeline(), nullptr};
 }
 

@@ -67,8 +67,7 @@ Reading PoolCore::census(Census what) {
   const Bytes device_free = excess(free_and_held_, store_.counters().held);
   const Bytes room = std::min(excess(settings_.limit.bytes, store_.counters().held),
                               excess(device_free, settings_.headroom.bytes));
-  Reading reading =
-      take_census(store_, what, room, idle_stream_ ? idle_stream_->key() : kOwnStream);
+  Reading reading = take_census(store_, what, room);
   reading.device_free = device_free;
   lock.unlock();
   sort_lists(reading);

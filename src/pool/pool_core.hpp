@@ -83,7 +83,7 @@ class PoolCore {
     Bytes size = 0;
     std::uint64_t id = 0;   ///< Of this allocation and no other.
     bool is_whole = false;  ///< A cuMemAlloc of its own.
-    ContextPtr context;     ///< Its stream's.
+    TimelinePtr stream;
   };
   enum class Search : bool { start, inside };
   /// Empty unless the address is the pool's.
@@ -278,7 +278,7 @@ class PoolCore {
   Pins pins_;
   std::vector<ContextPtr> peers_;
   std::shared_ptr<const OutOfMemoryHandler> handler_;
-  std::shared_ptr<const Attachment> idle_stream_;  // Never has work, so its free bytes have passed.
+  std::shared_ptr<const Attachment> idle_stream_;
   std::unordered_map<Address, std::shared_ptr<void>> leaked_;
   std::shared_ptr<Monitor> monitor_;
   Bytes free_and_held_ = 0;  // On the device, when the driver was last asked.

@@ -9,7 +9,6 @@ namespace {
 
 // With this many in flight, the newest is moved later instead.
 constexpr std::size_t kMostFences = 64;
-constexpr Stamp kEveryStamp = ~Stamp{0};
 
 bool surely_not_capturing(CUstream handle) noexcept {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
@@ -27,7 +26,7 @@ void Timeline::attach(CUstream handle) {
 
 void Timeline::detach(bool stream_ends) noexcept {
   const std::lock_guard lock{lock_};
-  if (attachments_ == 1 && !notice_end_of_context()) {
+  if (attachments_ == 1 && handle_ != nullptr && !notice_end_of_context()) {
     ended_ = stream_ends;
     record_attached();
   }

@@ -27,6 +27,8 @@ enum class Progress : std::uint8_t {
 /// covers every free with its stamp or a lower one, and a free itself needs no driver call.
 class alignas(128) Timeline {
  public:
+  static constexpr Stamp kEveryStamp = ~Stamp{0};
+
   Timeline(StreamKey key, ContextPtr context, CUstream handle = nullptr)
       : key_{key}, context_{std::move(context)}, handle_{handle} {}
 

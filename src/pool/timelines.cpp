@@ -9,7 +9,7 @@
 namespace millpond::detail {
 namespace {
 
-struct Registry {
+struct Timelines {
   std::mutex mutex;  // A leaf: no driver call or destructor of a timeline runs under it.
   std::unordered_map<StreamKey, std::weak_ptr<Timeline>> timelines;
   std::size_t prune_at = 64;
@@ -17,7 +17,7 @@ struct Registry {
 
 template <typename Make>
 TimelinePtr find_or_make(StreamKey key, Make make) {
-  auto& registry = immortal<Registry>();
+  auto& registry = immortal<Timelines>();
   {
     const std::lock_guard lock{registry.mutex};
     if (auto timeline = registry.timelines[key].lock()) return timeline;
@@ -62,6 +62,13 @@ TimelinePtr unknown_timeline(CUcontext context) {
 TimelinePtr anonymous_timeline(ContextPtr context) {
   static std::atomic<std::uint64_t> count{0};
   return std::make_shared<Timeline>(make_key(KeyKind::anonymous, ++count), std::move(context));
+}
+
+TimelinePtr idle_timeline(ContextPtr context) {
+  static std::atomic<std::uint64_t> count{0};
+  auto timeline = std::make_shared<Timeline>(make_key(KeyKind::none, ++count), std::move(context));
+  timeline->pass(Timeline::kEveryStamp);
+  return timeline;
 }
 
 }  // namespace millpond::detail

@@ -12,63 +12,98 @@ namespace {
 // less.
 constexpr Bytes kLeftForDriver = 512 * kMiB;
 
+Bytes left_for_driver(const Served& served) {
+  return std::min(kLeftForDriver, served.pool->settings().device_memory / 16);
+}
+
 /// The driver takes any size that no device has for one that does not fit.
 Request request_for(const Served& served, Bytes size) {
   return {std::min(size, Bins::kLargest), served.alignment};
 }
 
-void note_growth(Served& served) {
+void look_at_room(Served& served) {
+  const RelaxedCaptureMode relaxed;
+  served.crowded = served.context->free_memory() < left_for_driver(served);
+}
+
+void note_growth(Served& served) noexcept try {
   const std::uint64_t growths = served.pool->growths();
   if (served.growths_seen.load(std::memory_order_relaxed) == growths) [[likely]]
     return;
   served.growths_seen = growths;
   note_interception();
-  const RelaxedCaptureMode relaxed;
-  std::size_t free = 0;
-  std::size_t total = 0;
-  const ContextScope scope{served.context->handle()};
-  served.crowded = api().cuMemGetInfo(&free, &total) == CUDA_SUCCESS &&
-                   free < std::min(kLeftForDriver, total / 16);
+  look_at_room(served);
+} catch (const std::exception&) {
+  return;  // The allocation stands.
 }
 
 void relieve(Served& served) {
   if (!served.crowded.load(std::memory_order_relaxed)) [[likely]]
     return;
   const RelaxedCaptureMode relaxed;
-  const Bytes wanted = std::min(kLeftForDriver, served.pool->settings().device_memory / 16);
-  const Bytes lacking = excess(wanted, served.context->free_memory());
+  const Bytes lacking = excess(left_for_driver(served), served.context->free_memory());
   const Bytes keep = excess(served.pool->stats().held_bytes, lacking);
   if (served.pool->trim(keep, {}) >= lacking) served.crowded = false;
 }
 
-CUresult wait_for_context(const DriverContext& context) {
-  const bool current = current_context() == context.handle();
-  if (!current && context.gone()) return CUDA_SUCCESS;
+CUresult wait_for_context(const ContextPtr& context) {
+  const bool current = current_context() == context->handle();
+  if (!current && context->gone()) return CUDA_SUCCESS;
   std::optional<ContextScope> scope;
-  if (!current) scope.emplace(context.handle());
-  if (const NoCapture no_capture; no_capture) return api().cuCtxSynchronize();
+  if (!current) scope.emplace(context->handle());
+  Event fence;
+  if (const NoCapture no_capture; no_capture) {
+    // The quickest way, but it holds up the next capture.
+    if (!g_ever_captured) return api().cuCtxSynchronize();
+    if (api().record_context != nullptr) {
+      fence = make_event(context);
+      check(api().record_context(context->handle(), fence.get()), "cuCtxRecordEvent");
+    }
+  }
   const RelaxedCaptureMode relaxed;
+  if (fence) return api().cuEventSynchronize(fence.get());
   return free_something() ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
 }
 
 /// Frees once every context that may be using the block has passed this point.
-CUresult free_for_all(const Located& block) {
+void free_for_all(const Located& block, Served* current) {
   PoolCore& pool = *block.pool;
-  Served* current = serve_current_context();
+  Timeline& stream = *block.stream;
   std::vector<ContextPtr> others = pool.peers();
-  const bool at_home = current != nullptr && current->context->id() == block.context->id();
-  if (!at_home) others.push_back(block.context);
+  if (current == nullptr || current->context->id() != stream.context()->id())
+    others.push_back(stream.context());
 
-  if (at_home && others.empty() && pool.settings().defer_frees && api().record_context != nullptr) {
+  if (others.empty() && stream.is_attached() && pool.settings().defer_frees &&
+      api().record_context != nullptr) {
     pool.deallocate_after(block.address, current->everyone);
     // Beside a capture it stays unfenced, until a later free's fence covers it too.
     if (const NoCapture no_capture; no_capture) current->everyone->fence_context();
-  } else {
-    if (current != nullptr) check(wait_for_context(*current->context), "cuMemFree");
-    for (const ContextPtr& other : others) check(wait_for_context(*other), "cuMemFree");
-    pool.deallocate({block.address});
+    return;
   }
-  if (at_home) relieve(*current);
+  // Nothing else could fence a per-thread stream, whose thread may never come back. No other stream
+  // gets the block before its stamp has passed, and its own is free to.
+  const bool bare = !stream.is_attached();
+  if (bare) pool.deallocate({block.address});
+  const Stamp stamp = bare ? stream.close() : kPassed;
+  if (current != nullptr) check(wait_for_context(current->context), "cuMemFree");
+  for (const ContextPtr& other : others) check(wait_for_context(other), "cuMemFree");
+  if (bare) return stream.pass(stamp);
+  pool.deallocate({block.address});
+}
+
+CUresult free_plainly(const Located& block) {
+  Served* current = serve_current_context();
+  const Timeline& stream = *block.stream;
+  // The driver does not wait for stream-ordered memory either.
+  if (kind_of(stream.key()) != KeyKind::none && (stream.is_attached() || stream.has_ended())) {
+    block.pool->deallocate({block.address});
+  } else {
+    free_for_all(block, current);
+  }
+  if (current == nullptr) return CUDA_SUCCESS;
+  if (block.size >= kLeftForDriver / 2)
+    look_at_room(*current);  // Another process may have filled it.
+  relieve(*current);
   return CUDA_SUCCESS;
 }
 
@@ -105,6 +140,16 @@ bool make_room() noexcept try {
   return released != 0;
 } catch (const std::exception&) {
   return false;
+}
+
+void leave_room_for_driver() noexcept {
+  as_driver([] {
+    Served* served = g_default_pools_end != 0 ? serve_current_context() : nullptr;
+    if (served == nullptr) return CUDA_SUCCESS;
+    look_at_room(*served);
+    relieve(*served);
+    return CUDA_SUCCESS;
+  });
 }
 
 std::optional<Located> locate(Address address, PoolCore::Search search) {
@@ -148,7 +193,7 @@ CUresult deallocate(decltype(&cuMemFree) real, CUdeviceptr address) {
     const auto block = locate(address, PoolCore::Search::start);
     if (!block) return real(address);
     // The driver would take a second free, or one inside a block, for the page or the segment.
-    return block->address != 0 ? free_for_all(*block) : CUDA_ERROR_INVALID_VALUE;
+    return block->address != 0 ? free_plainly(*block) : CUDA_ERROR_INVALID_VALUE;
   });
 }
 

@@ -33,7 +33,7 @@ PoolCore* pool_for(const ContextPtr& context) try {
   return nullptr;
 }
 
-std::unique_ptr<Served> open(CUcontext handle) {
+std::unique_ptr<Served> open_context(CUcontext handle) {
   auto served = std::make_unique<Served>();
   served->context = DriverContext::borrow(handle);
   served->pool = pool_for(served->context);
@@ -44,7 +44,7 @@ std::unique_ptr<Served> open(CUcontext handle) {
     served->alignment = std::max(
         kGrain, static_cast<Bytes>(attribute_of(device, CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT)));
   }
-  served->idle = std::make_unique<Attachment>(served->context);
+  served->idle = std::make_unique<Attachment>(served->context, Attachment::Idle{});
   served->everyone = unknown_timeline(handle);
   // Registered after the runtime's own, and so run before that ends its contexts.
   [[maybe_unused]] static const int registered = std::atexit([] { g_exiting = true; });
@@ -77,7 +77,7 @@ Served* find_or_open(CUcontext handle) {
     return served;
   }
   lock.unlock();
-  std::unique_ptr<Served> opened = open(handle);
+  std::unique_ptr<Served> opened = open_context(handle);
   if (!opened) return nullptr;
   apply_grants(opened->context->device());
   lock.lock();
@@ -127,8 +127,8 @@ void forget_ended_contexts() noexcept try {
     std::erase_if(contexts.by_id, [](const auto& entry) { return !entry.second; });
   }
   if (ended.empty()) return;
-  ++g_hooks_epoch;
   forget_streams_of_ended_contexts();
+  ++g_hooks_epoch;
   for (const auto& served : ended) served->pool->retire_blocks_of(served->idle->key());
 } catch (const std::exception& error) {
   warn_noexcept("could not free the memory of a context that has ended", error);

@@ -98,6 +98,22 @@ CUresult open_driver_pool(decltype(&cuMemPoolSetAccess) real, CUmemoryPool pool,
   });
 }
 
+CUresult driver_pool_attribute(decltype(&cuMemPoolGetAttribute) real, CUmemoryPool pool,
+                               CUmemPool_attribute attribute, void* value) {
+  const CUresult status = real(pool, attribute, value);
+  std::uint64_t Stats::* figure = nullptr;
+  if (attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT) figure = &Stats::live_bytes;
+  if (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) figure = &Stats::peak_live_bytes;
+  if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) figure = &Stats::held_bytes;
+  if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) figure = &Stats::peak_held_bytes;
+  return status != CUDA_SUCCESS || figure == nullptr ? status : as_driver([&] {
+    PoolCore* ours =
+        first_default_pool([&](PoolCore& other) { return stands_in_for(pool, other.device()); });
+    if (ours != nullptr) *static_cast<cuuint64_t*>(value) += ours->stats().*figure;
+    return CUDA_SUCCESS;
+  });
+}
+
 CUresult trim_driver_pool(decltype(&cuMemPoolTrimTo) real, CUmemoryPool pool, std::size_t keep) {
   const CUresult status = real(pool, keep);
   return status != CUDA_SUCCESS ? status : as_driver([&] {

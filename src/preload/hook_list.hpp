@@ -21,6 +21,14 @@
   X(cuArrayCreate_v2, cuArrayCreate, 3020, 0)                                \
   X(cuArray3DCreate_v2, cuArray3DCreate, 3020, 0)                            \
   X(cuMipmappedArrayCreate, cuMipmappedArrayCreate, 5000, 0)                 \
+  X(cuGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, 11040, 0)      \
+  X(cuGraphLaunch, cuGraphLaunch, 10000, 0)                                  \
+  X(cuGraphLaunch_ptsz, cuGraphLaunch, 10000, 1)                             \
+  X(cuGraphUpload, cuGraphUpload, 11010, 0)                                  \
+  X(cuGraphUpload_ptsz, cuGraphUpload, 11010, 1)                             \
+  X(cuCtxSetLimit, cuCtxSetLimit, 3010, 0)                                   \
+  X(cuMemRetainAllocationHandle, cuMemRetainAllocationHandle, 11000, 0)      \
+  X(cuMemPoolGetAttribute, cuMemPoolGetAttribute, 11020, 0)                  \
   X(cuMemGetInfo_v2, cuMemGetInfo, 3020, 0)                                  \
   X(cuMemGetAddressRange_v2, cuMemGetAddressRange, 3020, 0)                  \
   X(cuPointerGetAttribute, cuPointerGetAttribute, 4000, 0)                   \

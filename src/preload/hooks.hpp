@@ -28,6 +28,9 @@ template <typename Serve>
 /// Trims every default pool, and says whether that released anything.
 bool make_room() noexcept;
 
+/// Gives cached memory back if the current device has too little for the driver's own needs.
+void leave_room_for_driver() noexcept;
+
 /// For an allocation that is the driver's to make.
 template <typename... Arguments>
 CUresult with_retry(CUresult (*real)(Arguments...), Arguments... arguments) {
@@ -60,6 +63,8 @@ CUresult pointer_attribute(decltype(&cuPointerGetAttribute) real, void* data,
                            CUpointer_attribute attribute, CUdeviceptr address);
 CUresult pointer_attributes(decltype(&cuPointerGetAttributes) real, unsigned count,
                             CUpointer_attribute* attributes, void** data, CUdeviceptr address);
+CUresult retain_handle(decltype(&cuMemRetainAllocationHandle) real,
+                       CUmemGenericAllocationHandle* handle, void* address);
 CUresult ipc_handle(decltype(&cuIpcGetMemHandle) real, CUipcMemHandle* handle, CUdeviceptr address);
 
 // driver_pools.cpp
@@ -72,6 +77,8 @@ CUresult destroy_driver_pool(decltype(&cuMemPoolDestroy) real, CUmemoryPool pool
 CUresult set_driver_pool(decltype(&cuDeviceSetMemPool) real, CUdevice device, CUmemoryPool pool);
 CUresult open_driver_pool(decltype(&cuMemPoolSetAccess) real, CUmemoryPool pool,
                           const CUmemAccessDesc* access, std::size_t count);
+CUresult driver_pool_attribute(decltype(&cuMemPoolGetAttribute) real, CUmemoryPool pool,
+                               CUmemPool_attribute attribute, void* value);
 CUresult trim_driver_pool(decltype(&cuMemPoolTrimTo) real, CUmemoryPool pool, std::size_t keep);
 
 }  // namespace millpond::detail

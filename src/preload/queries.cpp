@@ -22,7 +22,8 @@ void store(void* to, T value) {
 void correct(void* data, CUpointer_attribute attribute, const Located& block) {
   if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) store<CUdeviceptr>(data, block.address);
   if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) store<std::size_t>(data, block.size);
-  if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT) store<CUcontext>(data, block.context->handle());
+  if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
+    store<CUcontext>(data, block.stream->context()->handle());
   if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID) {
     // The driver counts its own up from zero.
     store<unsigned long long>(data, block.id | static_cast<std::uint64_t>(block.pool->device() + 1)
@@ -79,6 +80,16 @@ CUresult pointer_attributes(decltype(&cuPointerGetAttributes) real, unsigned cou
     if (status != CUDA_SUCCESS || !block || block->address == 0) return status;
     for (unsigned i = 0; i < count; ++i) correct(data[i], attributes[i], *block);
     return status;
+  });
+}
+
+CUresult retain_handle(decltype(&cuMemRetainAllocationHandle) real,
+                       CUmemGenericAllocationHandle* handle, void* address) {
+  // As for cuMemAlloc's memory. NCCL would take the page, neighbours and all, for the block.
+  return as_driver([&] {
+    const bool ours =
+        locate(reinterpret_cast<Address>(address), PoolCore::Search::start).has_value();
+    return ours ? CUDA_ERROR_INVALID_VALUE : real(handle, address);
   });
 }
 

@@ -19,8 +19,11 @@ std::atomic<std::size_t> g_context_calls{0};
 const Attachment* attachment_for(CUstream handle, const Served& context) {
   auto& streams = immortal<Streams>();
   std::unique_lock lock{streams.mutex};
+  decltype(streams.attached)::node_type stale;
   if (const auto found = streams.attached.find(handle); found != streams.attached.end()) {
-    return found->second.get();
+    if (found->second->context()->id() == context.context->id()) return found->second.get();
+    stale =
+        streams.attached.extract(found);  // Its context is ending, and the handle has come round.
   }
   lock.unlock();
   auto made = std::make_unique<Attachment>(context.context, handle);
@@ -87,7 +90,10 @@ void forget_streams_of_ended_contexts() {
 
 void before_capture() {
   ++g_captures;
-  if (!in_forked_child()) spin_until([] { return g_context_calls == 0; });
+  g_ever_captured = true;
+  // A call that is still there by then is waiting for the device, which may be waiting for us.
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds{200};
+  spin_until([&] { return g_context_calls == 0 || std::chrono::steady_clock::now() > end; });
 }
 
 void after_beginning(CUresult status) noexcept {

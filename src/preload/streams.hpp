@@ -19,12 +19,15 @@ void forget_streams_of_ended_contexts();
 /// Counted from before the call that begins one until after the call that ends it.
 inline std::atomic<std::size_t> g_captures{0};
 
-/// Around the call that begins a capture. It waits for every NoCapture that holds.
+inline std::atomic<bool> g_ever_captured{false};
+
+/// Around the call that begins a capture. It waits, for a bounded time, for every NoCapture that
+/// holds.
 void before_capture();
 void after_beginning(CUresult status) noexcept;
 CUresult end_capture(decltype(&cuStreamEndCapture) real, CUstream handle, CUgraph* graph);
 
-/// If it holds, no capture is open and none begins while it lives, so calls on a whole context are
+/// If it holds, no capture is open and none begins for a while, so calls on a whole context are
 /// safe.
 class NoCapture {
  public:

@@ -26,10 +26,10 @@ T spelt_out(T argument) {
 }
 
 template <HookId kId, auto kHook, typename Signature = decltype(kHook)>
-struct Entry;
+struct Bound;
 
 template <HookId kId, auto kHook, typename... Arguments>
-struct Entry<kId, kHook, CUresult (*)(CUresult (*)(Arguments...), Arguments...)> {
+struct Bound<kId, kHook, CUresult (*)(CUresult (*)(Arguments...), Arguments...)> {
   static CUresult call(Arguments... arguments) {
     const auto real =
         reinterpret_cast<CUresult (*)(Arguments...)>(g_real[kId].load(std::memory_order_relaxed));
@@ -40,8 +40,16 @@ struct Entry<kId, kHook, CUresult (*)(CUresult (*)(Arguments...), Arguments...)>
 template <auto kHook, HookId... kIds>
 void set(void** hooks) {
   ((hooks[kIds] =
-        g_real[kIds] != nullptr ? reinterpret_cast<void*>(&Entry<kIds, kHook>::call) : nullptr),
+        g_real[kIds] != nullptr ? reinterpret_cast<void*>(&Bound<kIds, kHook>::call) : nullptr),
    ...);
+}
+
+/// For what may leave the device full while the pool has memory cached.
+template <typename... Arguments>
+CUresult pass_through(CUresult (*real)(Arguments...), Arguments... arguments) {
+  const CUresult status = with_retry(real, arguments...);
+  if (status == CUDA_SUCCESS) leave_room_for_driver();
+  return status;
 }
 
 template <typename... Arguments>
@@ -68,11 +76,18 @@ void fill(void** hooks) {
   set<deallocate_async, at_cuMemFreeAsync, at_cuMemFreeAsync_ptsz>(hooks);
 
   using Pointer = const void*;
-  set<with_retry<Pointer, std::size_t, unsigned>, at_cuMemAllocManaged>(hooks);
-  set<with_retry<Pointer, std::size_t, Pointer, unsigned long long>, at_cuMemCreate>(hooks);
-  set<with_retry<Pointer, Pointer>, at_cuArrayCreate_v2, at_cuArray3DCreate_v2>(hooks);
-  set<with_retry<Pointer, Pointer, unsigned>, at_cuMipmappedArrayCreate>(hooks);
+  set<pass_through<Pointer, std::size_t, unsigned>, at_cuMemAllocManaged>(hooks);
+  set<pass_through<Pointer, std::size_t, Pointer, unsigned long long>, at_cuMemCreate>(hooks);
+  set<pass_through<Pointer, Pointer>, at_cuArrayCreate_v2, at_cuArray3DCreate_v2>(hooks);
+  set<pass_through<Pointer, Pointer, unsigned>, at_cuMipmappedArrayCreate>(hooks);
+  set<pass_through<CUlimit, std::size_t>, at_cuCtxSetLimit>(hooks);
+  set<with_retry<Pointer, Pointer, unsigned long long>, at_cuGraphInstantiateWithFlags>(hooks);
+  // A graph's allocation nodes get their memory here.
+  set<with_retry<Pointer, Pointer>, at_cuGraphLaunch, at_cuGraphLaunch_ptsz, at_cuGraphUpload,
+      at_cuGraphUpload_ptsz>(hooks);
 
+  set<retain_handle, at_cuMemRetainAllocationHandle>(hooks);
+  set<driver_pool_attribute, at_cuMemPoolGetAttribute>(hooks);
   set<memory_info, at_cuMemGetInfo_v2>(hooks);
   set<address_range, at_cuMemGetAddressRange_v2>(hooks);
   set<pointer_attribute, at_cuPointerGetAttribute>(hooks);

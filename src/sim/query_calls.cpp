@@ -56,6 +56,23 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
   });
 }
 
+/// The handle is of no use; it says that the address is in a page.
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* address) {
+  return enter(__func__, [&](Machine& m) {
+    const auto* found = m.memory.mapping_at(reinterpret_cast<CUdeviceptr>(address));
+    require(found != nullptr && found->second.source == Source::vmm);
+    *handle = 0;
+  });
+}
+
+/// A simulated pool keeps no figures.
+CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute /*attribute*/, void* value) {
+  return enter(__func__, [&](Machine& m) {
+    static_cast<void>(m.memory_pools[pool]);
+    store<std::uint64_t>(value, 0);
+  });
+}
+
 /// The handle cannot be opened, and only says where its allocation starts.
 CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address) {
   return enter(__func__, [&](Machine& m) {

@@ -19,7 +19,7 @@ namespace millpond::detail {
 namespace {
 
 // Each label's value is a series that Prometheus must keep.
-constexpr std::size_t kMostShares = 64;
+constexpr std::size_t kMostSeries = 64;
 constexpr std::string_view kHistogram = "allocation_size_bytes";
 
 std::string label(std::string_view name, std::string_view value) {
@@ -57,7 +57,7 @@ std::map<std::string, std::string> families_of(const PoolIdentity& pool, const R
   for (const auto& [kind, shares] : {std::pair{"tag", std::span{reading.tags}},
                                      {"stream", reading.streams},
                                      {"tier", reading.tiers}}) {
-    for (const Share& share : shares.first(std::min(shares.size(), kMostShares))) {
+    for (const Share& share : shares.first(std::min(shares.size(), kMostSeries))) {
       add(text("{}_live_bytes", kind), share.live_bytes, label(kind, share.name));
       add(text("{}_held_bytes", kind), share.held_bytes(), label(kind, share.name));
     }

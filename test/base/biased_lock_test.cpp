@@ -9,6 +9,12 @@
 namespace millpond::test {
 
 TEST_CASE("a lock is biased by a run of hits, until another thread takes it") {
+  // The kernel is asked for its barrier in the background.
+  REQUIRE(eventually([] {
+    BiasedLock first;
+    for (unsigned i = 0; i < BiasedLock::kHitsForBias; ++i) const BiasedLock::Hit hit{first};
+    return first.is_biased();
+  }));
   BiasedLock lock;
   for (unsigned i = 1; i < BiasedLock::kHitsForBias; ++i) const BiasedLock::Hit hit{lock};
   CHECK(!lock.is_biased());

@@ -6,7 +6,7 @@ namespace {
 
 constexpr const char* kExpected = "100 bytes with limit=1GiB";
 
-void check_output(const Folder& folder, const std::string& script, std::string_view expected) {
+void check_script(const Folder& folder, const std::string& script, std::string_view expected) {
   const Finished finished = folder.run("set -e; " + script);
   CHECK_MESSAGE(contains(finished.out, expected), finished.out, finished.err);
 }
@@ -19,23 +19,23 @@ TEST_CASE("the installed tree works from wherever it is moved") {
   const Folder folder;
   const std::string enter =
       R"sh(P="$PWD/an odd place"; L=$(dirname "$(find "$P" -name libmillpond.so)"); )sh";
-  check_output(folder,
+  check_script(folder,
                text(R"sh(meson install -C {} --no-rebuild --destdir "$PWD/stage"
                        mv "$(dirname "$(dirname "$(find stage -type f -name millpond)")")" "an odd place"
                        cp -r '{}' consumer; "an odd place/bin/millpond" info --device sim)sh",
                     built(""), source_path("test/package/consumer")),
                "Simulated GPU");
-  check_output(folder,
+  check_script(folder,
                enter + text(R"("$P/bin/millpond" run --summary --device sim -- {} routes 2>&1)",
                             built("test/preload/client")),
                "allocations: 8 served");
-  check_output(
+  check_script(
       folder,
       enter +
           R"sh(eval "c++ -std=c++17 consumer/main.cpp $(PKG_CONFIG_PATH="$L/pkgconfig" pkg-config --cflags --libs millpond)"
                                   LD_LIBRARY_PATH="$L:$L/millpond/sim" ./a.out)sh",
       kExpected);
-  check_output(folder,
+  check_script(folder,
                enter + R"(cmake -S consumer -B b -G Ninja -DCMAKE_PREFIX_PATH="$P"; cmake --build b
                                   LD_LIBRARY_PATH="$L/millpond/sim" b/consumer)",
                kExpected);
@@ -44,14 +44,14 @@ TEST_CASE("the installed tree works from wherever it is moved") {
 TEST_CASE("it builds as a subproject from a git URL") {
   const Folder folder;
   // A repository of the files as they are now, committed or not.
-  check_output(folder,
+  check_script(folder,
                text(R"sh(mkdir origin; cp -r '{0}/test/package/consumer' .
       for part in meson.build meson_options.txt include src; do cp -r "{0}/$part" origin; done
       git -C origin init -q -b main; git -C origin add .
       git -C origin -c user.name=test -c user.email=test@example.invalid commit -qm all
       mkdir consumer/subprojects
       printf '[wrap-git]\nurl = file://%s/origin\nrevision = main\n' "$PWD" > consumer/subprojects/millpond.wrap
-      meson setup b consumer --buildtype=plain --force-fallback-for=millpond -Dmillpond:toolkit_root='{1}'
+      meson setup b consumer --buildtype=plain --unity=on -Dunity_size=12 --force-fallback-for=millpond -Dmillpond:toolkit_root='{1}'
       ninja -C b consumer
       LD_LIBRARY_PATH={2} b/consumer)sh",
                     source_path(""), MILLPOND_CUDA_ROOT, built("src/sim")),

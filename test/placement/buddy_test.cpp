@@ -8,14 +8,14 @@
 namespace millpond::test {
 namespace {
 
-constexpr Address kBase = kGiB;
+constexpr Address kRegionBase = kGiB;
 constexpr Bytes kRegion = Buddy::kLargestRegion;
 
 Buddy with_regions(Index count) {
   Buddy buddy;
   for (Index i = 0; i < count; ++i) {
     buddy.reserve_region();
-    buddy.add_region({kBase + i * kRegion, kBase + (i + 1) * kRegion, kBase}, i);
+    buddy.add_region({kRegionBase + i * kRegion, kRegionBase + (i + 1) * kRegion, kRegionBase}, i);
   }
   return buddy;
 }
@@ -35,13 +35,14 @@ TEST_CASE("the buddy follows a model, and fails only when no aligned power of tw
                               random.one_in(5) ? Buddy::kUnit << random.below(8) : kGrain};
         if (const Buddy::Spot spot = buddy.take(request)) {
           REQUIRE(spot.address % request.alignment == 0);
-          REQUIRE((spot.address >= kBase && spot.address + request.size <= kBase + 3 * kRegion));
+          REQUIRE((spot.address >= kRegionBase &&
+                   spot.address + request.size <= kRegionBase + 3 * kRegion));
           REQUIRE(model.take(spot.address, request.size));
           taken.push_back({spot, request.size});
           taken_bytes += request.size;
         } else {
           const Bytes span = std::bit_ceil(std::max(request.size, request.alignment));
-          for (Address at = kBase; at < kBase + 3 * kRegion; at += span) {
+          for (Address at = kRegionBase; at < kRegionBase + 3 * kRegion; at += span) {
             REQUIRE(!model.is_free(at, span));
           }
         }
@@ -60,10 +61,10 @@ TEST_CASE("the buddy follows a model, and fails only when no aligned power of tw
 
 TEST_CASE("the unused tail of a buddy block serves other blocks") {
   Buddy buddy = with_regions(1);
-  CHECK(buddy.take({kMiB + Buddy::kUnit}).address == kBase);
+  CHECK(buddy.take({kMiB + Buddy::kUnit}).address == kRegionBase);
   CHECK(buddy.free_bytes() == kMiB - Buddy::kUnit);
-  CHECK(buddy.take({Buddy::kUnit}).address == kBase + kMiB + Buddy::kUnit);
-  CHECK(buddy.take({kMiB / 2}).address == kBase + 3 * kMiB / 2);
+  CHECK(buddy.take({Buddy::kUnit}).address == kRegionBase + kMiB + Buddy::kUnit);
+  CHECK(buddy.take({kMiB / 2}).address == kRegionBase + 3 * kMiB / 2);
 }
 
 TEST_CASE("every small size has a class that wastes under 1 KiB") {
@@ -88,7 +89,7 @@ TEST_CASE("slabs follow a model, and keep one empty slab for each class") {
       const SizeClass& shape = kSizeClasses.at(size_class);
       if (!slabs.has_slot(size_class)) {
         slabs.reserve_slab();
-        slabs.add_slab(size_class, buddy.take({shape.slab_bytes}), kBase);
+        slabs.add_slab(size_class, buddy.take({shape.slab_bytes}), kRegionBase);
       }
       taken.push_back(slabs.take(size_class));
       REQUIRE(model.take(taken.back().address, shape.slot_bytes));

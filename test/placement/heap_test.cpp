@@ -7,11 +7,11 @@
 namespace millpond::test {
 namespace {
 
-constexpr Address kBase = kGiB;
+constexpr Address kHeapBase = kGiB;
 
 Heap with_bytes(Bytes size) {
   Heap heap{Carving::split};
-  heap.add({kBase, kBase + size, kBase}, kPassed);
+  heap.add({kHeapBase, kHeapBase + size, kHeapBase}, kPassed);
   return heap;
 }
 
@@ -23,7 +23,7 @@ TEST_CASE("a heap follows a model, and its shortfall is always enough") {
     Heap heap{Carving::split};
     Occupancy model;
     std::vector<Placement> taken;
-    Address top = kBase;
+    Address top = kHeapBase;
     for (Stamp step = 1; step < 3000 || !taken.empty(); ++step) {
       if (step < 3000 && (taken.empty() || random.below(9) < 5)) {
         const Request request{random.size(23), kGrain << (random.one_in(4) ? random.below(16) : 0)};
@@ -31,7 +31,7 @@ TEST_CASE("a heap follows a model, and its shortfall is always enough") {
         if (!placement) {
           const Request need = heap.shortfall(request);
           top = align_up(top, need.alignment) + need.size;
-          heap.add({top - need.size, top, kBase}, kPassed);
+          heap.add({top - need.size, top, kHeapBase}, kPassed);
           placement = heap.allocate(request, 0);
         }
         REQUIRE(placement);

@@ -7,11 +7,11 @@
 namespace millpond::test {
 namespace {
 
-constexpr Address kBase = kGiB;
+constexpr Address kWindowBase = kGiB;
 constexpr Bytes kGranule = 4 * kGrain;
 
 Range grains(std::size_t first, std::size_t count) {
-  return {kBase + first * kGrain, kBase + (first + count) * kGrain, kBase};
+  return {kWindowBase + first * kGrain, kWindowBase + (first + count) * kGrain, kWindowBase};
 }
 
 std::vector<Range> ranges_of(const std::string& map, char kind) {
@@ -79,7 +79,7 @@ TEST_CASE("the chosen window needs no more mapped than any other would") {
     Bytes gaps = 0;
     for (const Window::Gap& gap : window->gaps) gaps += gap.needed.size();
     REQUIRE(gaps == least);
-    REQUIRE(cost_of(map, (window->range.begin - kBase) / kGrain, count) == least);
+    REQUIRE(cost_of(map, (window->range.begin - kWindowBase) / kGrain, count) == least);
   }
 }
 

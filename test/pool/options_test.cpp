@@ -13,7 +13,7 @@ std::string parsed(std::string_view text) { return to_string(Options::parse(text
 TEST_CASE("the defaults are what the manual says") {
   const std::string defaults =
       "limit=none,headroom=0B,lease_limit=none,backing=vmm,cache=on,page_size=auto,max_wait="
-      "10000ms";
+      "10000ms,free=wait";
   CHECK(to_string(Options{}) == defaults);
   CHECK(parsed("") == defaults);
   CHECK(parsed(defaults) == defaults);

@@ -81,6 +81,29 @@ void free_under_a_kernel(bool waits) {
   if (!waits) EXPECT(allocate(8 * kMiB) == first);
 }
 
+/// The kernel that a free waits for ends only once another thread has captured.
+void capture_beside_a_free() {
+  Gate gate;
+  CUstream busy = make_stream();
+  CUstream capturing = make_stream();
+  for (int round = 0; round < 2; ++round) {
+    const CUdeviceptr block = allocate(kMiB);
+    gate.close(busy);
+    std::atomic<bool> freed{false};
+    const std::jthread freeing{[&] {
+      enter_primary();
+      OK(cuMemFree(block));
+      freed = true;
+    }};
+    std::this_thread::sleep_for(std::chrono::milliseconds{100});
+    CUgraph graph = nullptr;
+    OK(cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    OK(cuStreamEndCapture(capturing, &graph));
+    EXPECT(!freed);
+    gate.open();
+  }
+}
+
 void allocate_in_stream_order() {
   Gate gate;
   CUstream stream = make_stream();
@@ -99,11 +122,28 @@ void allocate_in_stream_order() {
   OK(cuMemAllocAsync(&second, 8 * kMiB, stream));
   EXPECT(second != first);
   write(second, 2, stream);
+  // Either free takes either kind, and neither waits for this one.
+  OK(cuMemAllocAsync(&first, kMiB, stream));
+  OK(cuMemFree(first));
+  OK(cuMemFreeAsync(allocate(kMiB), stream));
   gate.open();
   EXPECT(read(second) == 2);
-  // Either free takes either kind.
-  OK(cuMemFree(second));
-  OK(cuMemFreeAsync(allocate(kMiB), stream));
+
+  for (int i = 0; i < 20; ++i) {
+    std::jthread{[] {
+      enter_primary();
+      CUdeviceptr address = 0;
+      OK(cuMemAllocAsync(&address, 256 * kMiB, CU_STREAM_PER_THREAD));
+      write(address, 3, CU_STREAM_PER_THREAD);
+      OK(cuStreamSynchronize(CU_STREAM_PER_THREAD));
+      OK(cuMemFree(address));
+    }}.join();
+  }
+  CUmemoryPool pool = nullptr;
+  cuuint64_t reserved = 0;
+  OK(cuDeviceGetDefaultMemPool(&pool, 0));
+  OK(cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &reserved));
+  EXPECT(reserved >= 256 * kMiB && reserved < 512 * kMiB);
 }
 
 void ask_about_blocks() {
@@ -132,6 +172,10 @@ void ask_about_blocks() {
     EXPECT(base == start && bytes == size && context == current && ids.emplace(id, start).second);
   }
 
+  CUmemGenericAllocationHandle page = 0;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  EXPECT(cuMemRetainAllocationHandle(&page, reinterpret_cast<void*>(large)) ==
+         CUDA_ERROR_INVALID_VALUE);
   EXPECT(cuMemFree(large + 512) == CUDA_ERROR_INVALID_VALUE);
   OK(cuMemFree(large));
   EXPECT(cuMemFree(large) == CUDA_ERROR_INVALID_VALUE);
@@ -214,6 +258,11 @@ void fill_the_card() {
       CU_MEM_ALLOCATION_TYPE_PINNED, {}, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
   CUmemGenericAllocationHandle foreign = 0;
   OK(cuMemCreate(&foreign, 1024 * kMiB, &properties, 0));
+
+  // The same when something else takes the last of it.
+  OK(cuMemFree(allocate(2048 * kMiB)));
+  OK(cuMemCreate(&foreign, (really_free() / kMiB - 16) / 2 * 2 * kMiB, &properties, 0));
+  EXPECT(really_free() >= 500 * kMiB);
 }
 
 /// Exits with 4 if it is refused.
@@ -246,6 +295,7 @@ int main(int argc, char** argv) try {
       {"routes", take_every_route},
       {"wait", [] { free_under_a_kernel(true); }},
       {"deferred", [] { free_under_a_kernel(false); }},
+      {"capture", capture_beside_a_free},
       {"streams", allocate_in_stream_order},
       {"queries", ask_about_blocks},
       {"untouched", leave_some_to_the_driver},

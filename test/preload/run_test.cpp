@@ -52,6 +52,8 @@ CONTRACT_TEST("cuMemFree waits for the device, or with free=deferred takes a fen
   client("deferred", "--conf free=deferred");
 }
 
+CONTRACT_TEST("a capture can begin while a free waits") { client("capture"); }
+
 CONTRACT_TEST("stream-ordered memory stays its stream's, also after that is destroyed") {
   client("streams");
 }
@@ -170,7 +172,7 @@ TOOLKIT_TEST("programs on Thrust, cuBLAS and cuFFT give the same results under m
   CHECK_MESSAGE(crowded.status == 0, crowded.err);
 }
 
-TEST_CASE("PyTorch, CuPy, Numba and JAX give the same results under millpond run" *
+TEST_CASE("four frameworks give the same results under millpond run" *
           doctest::test_suite("frameworks")) {
   const std::string script = "python3 '" + source_path("test/preload/frameworks.py") + "' ";
   std::vector<std::future<json>> jobs;

@@ -6,7 +6,7 @@
 namespace millpond::test {
 namespace {
 
-constexpr Bytes kPage = 2 * kMiB;
+constexpr Bytes kSimPage = 2 * kMiB;
 
 bool reported(std::string_view words) {
   const auto violations = g_simulator->take_violations();
@@ -22,15 +22,15 @@ struct Aliased {
   }
 
   void write(int alias, Bytes offset, AnyStream stream) const {
-    const Address at = addresses->begin() + static_cast<Bytes>(alias) * kPage + offset;
+    const Address at = addresses->begin() + static_cast<Bytes>(alias) * kSimPage + offset;
     ok(cu().cuMemsetD8Async(at, 1, 16, stream.handle));
   }
 
-  std::unique_ptr<Reservation> addresses = Reservation::make(2 * kPage);
+  std::unique_ptr<Reservation> addresses = Reservation::make(2 * kSimPage);
   std::shared_ptr<PhysicalMemory> memory =
-      std::make_shared<PhysicalMemory>(kPage, plain_memory_of(0));
+      std::make_shared<PhysicalMemory>(kSimPage, plain_memory_of(0));
   Mapping first{addresses->begin(), memory};
-  Mapping second{addresses->begin() + kPage, memory};
+  Mapping second{addresses->begin() + kSimPage, memory};
 };
 
 }  // namespace
