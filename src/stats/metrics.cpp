@@ -119,7 +119,7 @@ void MetricsFile::replace(const std::string& contents) const {
   }
   if (done && std::rename(draft.c_str(), path_.c_str()) == 0) return;
   const int cause = errno;
-  unlink(draft.c_str());
+  ::unlink(draft.c_str());
   throw std::system_error{cause, std::generic_category()};
 }
 

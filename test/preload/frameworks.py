@@ -30,6 +30,10 @@ def use_numba():
     import numpy
     from numba import cuda
 
+    # Some releases of numba-cuda look this up, and newer ones of NumPy lack it.
+    if not hasattr(numpy, "row_stack"):
+        numpy.row_stack = numpy.vstack
+
     @cuda.jit
     def square(values):
         index = cuda.grid(1)
