@@ -1,6 +1,7 @@
 // Runs an unmodified program as it is and with the preload, in turns.
 #include <map>
 
+#include "base/text.hpp"
 #include "cli/own_files.hpp"
 #include "shell.hpp"
 #include "worker.hpp"
@@ -28,7 +29,7 @@ void run(const Job& job) {
   const auto both = [&](int times, const std::string& command) {
     for (int i = 0; i < (job.quick ? 1 : times); ++i) {
       collect(command, without);
-      collect(preload + ' ' + command, with);
+      collect(detail::text("{} {}", preload, command), with);
     }
   };
   both(3, program + (job.quick ? " quick" : " full"));

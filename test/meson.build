@@ -90,6 +90,14 @@ c_program = executable(
   build_by_default: false,
 )
 
+# The package suite builds its own. This one gives the linter a compile command.
+executable(
+  'consumer',
+  'package/consumer/main.cpp',
+  dependencies: millpond_dep,
+  build_by_default: false,
+)
+
 needed = preload_programs + [c_program, job, preload, command, sim_library, sim_alias] + examples + toolkit_tests + own_programs + header_checks
 alias_target('tests', [tests] + needed)
 test('all', tests, depends: needed, timeout: 900)

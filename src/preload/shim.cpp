@@ -63,9 +63,9 @@ Forward connect(HookId id, const char* symbol) {
   if (fill != nullptr) {
     reinterpret_cast<FillHooks>(fill)(driver(), hooks.data());
   } else if (static std::atomic<bool> said{false}; !said.exchange(true)) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe, modernize-use-std-print)
-    static_cast<void>(
-        std::fprintf(stderr, "millpond: warning: serving no allocations: %s\n", dlerror()));
+    const char* why = dlerror();  // NOLINT(concurrency-mt-unsafe)
+    // NOLINTNEXTLINE(modernize-use-std-print)
+    static_cast<void>(std::fprintf(stderr, "millpond: warning: serving no allocations: %s\n", why));
   }
   return g_targets[id] = reinterpret_cast<Forward>(fill != nullptr ? hooks[id] : real);
 }

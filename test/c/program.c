@@ -61,7 +61,7 @@ static void share(void) {
 }
 
 static void refuse(void) {
-  void* block = &block;
+  void* block = (void*)&block;
   millpond_stats unsized = {0};
   OK(millpond_push_tag("outer"));
   OK(millpond_push_tag("inner"));

@@ -205,7 +205,7 @@ void leave_some_to_the_driver() {
   OK(cuMemAllocManaged(&address, kMiB, CU_MEM_ATTACH_GLOBAL));
   OK(cuMemFree(address));
   for (const auto handles : {CU_MEM_HANDLE_TYPE_NONE, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR}) {
-    CUmemPoolProps properties{
+    const CUmemPoolProps properties{
         CU_MEM_ALLOCATION_TYPE_PINNED, handles, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
     CUmemoryPool pool = nullptr;
     OK(cuMemPoolCreate(&pool, &properties));

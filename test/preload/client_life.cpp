@@ -68,7 +68,7 @@ void fork_while_allocating() {
 
 void reset_again_and_again() {
   const std::size_t at_first = really_free();
-  for (std::uint32_t round = 1; round <= (simulator() != nullptr ? 20 : 4); ++round) {
+  for (std::uint32_t round = 1; round <= (simulator() != nullptr ? 20U : 4U); ++round) {
     CUdeviceptr cached = 0;
     CUstream stream = make_stream();
     const CUdeviceptr old = allocate(1024 * kMiB);
