@@ -96,7 +96,7 @@ TEST_CASE("a bad log is refused with the file, the line and the cause") {
   refused(header() + "{\"type\":\"sam\n" + header(), "line 2: the line is not one whole JSON");
   refused(header() + "[1]\n", "line 2: the line is not a JSON object");
   refused(header() + reading("sample", -1, 1), "line 2: \"t\" has '-1' where a number of seconds");
-  refused(header() + replaced(reading("sample", 1, 7), ":7", ":-7"),
+  refused(header() + replaced(reading("sample", 1, 7), "\"live_bytes\":7", "\"live_bytes\":-7"),
           "line 2: \"live_bytes\" has '-7'");
   refused(header() + reading("failure", 1, 7), "line 2: the field \"request_bytes\" is missing");
   refused(header() + reading("sample", 1, 7, "", "", 2), "line 2: pool 2 has no header");
