@@ -42,6 +42,7 @@ void PoolCore::start_monitor(const DeviceInfo& device) {
 Stats PoolCore::stats() {
   require_original_process();
   const std::lock_guard lock{mutex_};
+  store_.unpark();
   return store_.read_counters();
 }
 
@@ -64,6 +65,7 @@ Reading PoolCore::census(Census what) {
   require_original_process();
   std::unique_lock lock{mutex_};
   if (what.ask_driver) look_at_device();
+  store_.unpark();
   const Bytes device_free = excess(free_and_held_, store_.counters().held);
   const Bytes room = std::min(excess(settings_.limit.bytes, store_.counters().held),
                               excess(device_free, settings_.headroom.bytes));

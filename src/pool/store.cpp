@@ -108,6 +108,17 @@ void Store::collect() {
   collect_ranges();
 }
 
+void Store::unpark() {
+  std::erase_if(parked_, [this](const PendingBlock& block) {
+    StreamCache& home = *caches_.at(block.cache);
+    if (block.is_in_a_graph() || home.is_shareable()) return false;
+    ledger_.note_parked(ledger_.parked() - block.taken);
+    pending_bytes_ -= block.taken;
+    home.settle(block);
+    return true;
+  });
+}
+
 void Store::collect_ranges() {
   if (backing_->is_releasing() || shareable_->is_releasing()) {
     read_counters();

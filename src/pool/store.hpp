@@ -60,6 +60,8 @@ class Store {
   void collect();
   /// The same but for pending blocks. After a drain those would settle where nobody looks again.
   void collect_ranges();
+  /// Gives back the blocks whose graphs have gone, with no driver call.
+  void unpark();
 
   // Three ways for a miss to fill the shared list from other caches, with bytes whose fence has
   // passed. Each takes more than the one before from streams that may want it again.

@@ -232,6 +232,29 @@ CONTRACT_TEST("the streams of one capture do not share temporaries, even after a
   CHECK(unpins(parent));
 }
 
+CONTRACT_TEST("a block that a graph's branches shared stops counting as pinned when that is gone") {
+  for (const bool by_snapshot : {false, true}) {
+    const Rig rig;
+    const Stream main{rig.gpu};
+    const Stream side{rig.gpu};
+    const Pool pool = rig.pool();
+    Graph graph{main};
+    const Block block = pool.allocate(kSize, main);
+    Rig::order(main, side);
+    rig.fill(block, 1, side);
+    pool.deallocate(block, side);
+    Rig::order(side, main);
+    REQUIRE(graph.end());
+    REQUIRE(eventually([&] { return pool.trim(), pool.stats().pending_bytes == 0; }));
+    CHECK(pool.stats().pinned_bytes >= kSize);
+    graph.destroy();
+    // No miss and no trim comes to notice.
+    CHECK(eventually(
+        [&] { return (by_snapshot ? pool.snapshot().stats() : pool.stats()).pinned_bytes == 0; }));
+    validate(pool);
+  }
+}
+
 TEST_CASE("at the limit, a private pool builds on its own free bytes once a fence has passed") {
   Rig rig;
   const Stream stream{rig.gpu};
