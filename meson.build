@@ -13,6 +13,19 @@ add_project_arguments(
   language: 'cpp',
 )
 
+wheel = get_option('wheel')
+python_wanted = get_option('python').disable_auto_if(meson.is_subproject())
+python = import('python').find_installation(wheel ? '' : 'python3', required: python_wanted)
+has_python = false
+if python.found()
+  python_include = python.get_path('include')
+  has_python = python_wanted.require(
+    python.language_version().version_compare('>=3.10') and fs.is_file(python_include / 'Python.h'),
+    error_message: 'found no Python.h of Python 3.10 or later; on Debian, install python3-dev',
+  ).allowed()
+  python_headers = declare_dependency(compile_args: '-isystem' + python_include)
+endif
+
 # The library needs cuda.h alone: it opens the driver at run time.
 cuda_roots = [get_option('toolkit_root')]
 if cuda_roots == ['']
@@ -22,6 +35,10 @@ if cuda_roots == ['']
     cuda_roots += fs.parent(fs.parent(nvcc_on_path.full_path()))
   endif
   cuda_roots += ['/usr/local/cuda', '/opt/cuda', '/usr', meson.current_source_dir() / '.deps/cuda']
+  if wheel
+    find_wheel = 'import nvidia.cuda_runtime as wheel; print(*wheel.__path__, sep="\\n")'
+    cuda_roots += run_command(python, '-c', find_wheel, check: false).stdout().strip().split('\n')
+  endif
 endif
 cuda_root = ''
 foreach root : cuda_roots
@@ -84,7 +101,7 @@ spdlog_headers = dependency('spdlog', version: '>=1.10', include_type: 'system')
 )
 
 subdir('src')
-if meson.is_subproject()
+if meson.is_subproject() or wheel
   subdir_done()
 endif
 subdir('bench')

@@ -2,6 +2,25 @@ private_includes = include_directories('.', '../include')
 
 version_define = '-DMILLPOND_VERSION="@0@"'.format(meson.project_version())
 
+# A wheel has everything inside the Python package, and no symbolic links.
+if wheel
+  package_dir = python.get_install_dir(pure: false) / 'millpond'
+  library_dir = package_dir / 'lib'
+  command_dir = package_dir / 'bin'
+  bin_to_lib = '../lib'
+  library_version = {'soversion': meson.project_version().split('.')[0]}
+else
+  package_dir = get_option('libdir') / 'millpond/python/millpond'
+  library_dir = get_option('libdir')
+  command_dir = get_option('bindir')
+  bin_to_lib = ''
+  foreach part : command_dir.split('/')
+    bin_to_lib += '../'
+  endforeach
+  bin_to_lib += library_dir
+  library_version = {'version': meson.project_version()}
+endif
+
 internals = declare_dependency(
   include_directories: private_includes,
   compile_args: ['-DFMT_HEADER_ONLY', '-DSPDLOG_FMT_EXTERNAL'],
@@ -56,6 +75,7 @@ core = static_library(
   'pool/foreign.cpp',
   'pool/growth.cpp',
   'pool/holding.cpp',
+  'pool/layout.cpp',
   'pool/miss.cpp',
   'pool/observe.cpp',
   'pool/offers.cpp',
@@ -64,6 +84,7 @@ core = static_library(
   'pool/pool.cpp',
   'pool/pool_core.cpp',
   'pool/pools.cpp',
+  'pool/restore.cpp',
   'pool/store.cpp',
   'pool/stream.cpp',
   'pool/stream_cache.cpp',
@@ -77,6 +98,8 @@ core = static_library(
   'preload/streams.cpp',
   'preload/summary.cpp',
   'preload/table.cpp',
+  'python/bridge.cpp',
+  'python/streamless.cpp',
   'stats/failure.cpp',
   'stats/ledger.cpp',
   'stats/log_lines.cpp',
@@ -112,8 +135,9 @@ library = shared_library(
     '-Wl,-z,nodelete',
   ],
   link_depends: exports,
-  version: meson.project_version(),
+  kwargs: library_version,
   install: true,
+  install_dir: library_dir,
 )
 
 # It needs the C library alone, and opens libmillpond beside it at the first hooked call.
@@ -123,45 +147,26 @@ preload = shared_module(
   include_directories: private_includes,
   dependencies: [threads, dl],
   cpp_args: ['-fno-exceptions', '-fno-rtti', version_define],
-  link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete'],
+  link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete'] + (wheel ? ['-Wl,-rpath,$ORIGIN'] : []),
   build_rpath: '$ORIGIN',
   install_rpath: '$ORIGIN',
   gnu_symbol_visibility: 'hidden',
   override_options: ['b_sanitize=none'],
   install: true,
+  install_dir: library_dir,
 )
 
 millpond_dep = declare_dependency(include_directories: '../include', link_with: library)
 meson.override_dependency('millpond', millpond_dep)
 
-# Everything finds the rest by a relative path, so the installed tree can be moved.
-to_prefix = ''
-foreach part : get_option('libdir').split('/')
-  to_prefix += '../'
-endforeach
-bin_to_lib = ''
-foreach part : get_option('bindir').split('/')
-  bin_to_lib += '../'
-endforeach
-bin_to_lib += get_option('libdir')
-package_values = {
-  'VERSION': meson.project_version(),
-  'LIB_TO_INCLUDE': to_prefix + get_option('includedir'),
-}
-foreach name, folder : {
-  'millpond.pc': 'pkgconfig',
-  'millpond-config.cmake': 'cmake/millpond',
-  'millpond-config-version.cmake': 'cmake/millpond',
-}
-  configure_file(
-    input: 'package' / name + '.in',
-    output: name,
-    configuration: package_values,
-    format: 'cmake@',
-    install_dir: get_option('libdir') / folder,
-  )
-endforeach
-install_subdir('../include/millpond', install_dir: get_option('includedir'))
-
+if not wheel
+  subdir('package')
+endif
 subdir('sim')
 subdir('cli')
+
+# A sanitizer's runtime would have to be preloaded into Python.
+python_package = []
+if has_python and get_option('b_sanitize') == 'none'
+  subdir('python')
+endif

@@ -1,6 +1,7 @@
 subdir('cli')
 subdir('toolkit')
 subdir('preload')
+subdir('python')
 
 tests = executable(
   'millpond-tests',
@@ -34,6 +35,7 @@ tests = executable(
   'pool/streams_test.cpp',
   'pool/threads_test.cpp',
   'preload/run_test.cpp',
+  'python/bridge_test.cpp',
   'sim/checker_test.cpp',
   'stats/log_test.cpp',
   'stats/snapshot_test.cpp',
@@ -98,6 +100,6 @@ executable(
   build_by_default: false,
 )
 
-needed = preload_programs + [c_program, job, preload, command, sim_library, sim_alias] + examples + toolkit_tests + own_programs + header_checks
+needed = preload_programs + [c_program, job, preload, command, sim_library, sim_alias] + python_package + python_support + examples + toolkit_tests + own_programs + header_checks
 alias_target('tests', [tests] + needed)
 test('all', tests, depends: needed, timeout: 900)

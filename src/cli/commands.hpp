@@ -46,6 +46,7 @@ struct RunArguments {
   std::vector<std::string> command;
   std::string conf;
   bool summary = false;
+  bool preload_only = false;
 };
 
 // All return the exit status.

@@ -52,6 +52,8 @@ int dispatch(int argc, char** argv) {
   run->add_option("--conf", run_arguments.conf, "Pool options, applied after MILLPOND_CONF")
       ->type_name("OPTIONS");
   run->add_flag("--summary", run_arguments.summary, "Print the statistics when it ends");
+  run->add_flag("--preload-only", run_arguments.preload_only,
+                "Leave PyTorch, CuPy and Numba their own allocators");
   run->add_option("--device", device.device, "Use the simulated driver")->type_name("sim");
   run->add_option("--sim-memory", device.sim_memory, "The simulated card's memory (80GiB)")
       ->type_name("SIZE");

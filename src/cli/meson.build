@@ -71,6 +71,8 @@ command = executable(
   link_with: [report_core, cli_support, library],
   # Argument parsing and printing gain nothing from the time it takes to optimise them.
   override_options: ['optimization=0'],
+  link_args: wheel ? ['-Wl,-rpath,$ORIGIN' / bin_to_lib] : [],
   install: true,
+  install_dir: command_dir,
   install_rpath: '$ORIGIN' / bin_to_lib,
 )

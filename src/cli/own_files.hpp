@@ -1,11 +1,14 @@
 // Finds the libraries that belong with the command.
 #pragma once
 
+#include <optional>
 #include <string>
 
 namespace millpond::cli {
 
-/// The whole path of `name`, in the build folder or where it is installed. Throws if it is missing.
+/// The whole path of `name`, in the build folder or where it is installed.
+std::optional<std::string> find_own_file(const std::string& name);
+/// The same, but throws if it is missing.
 std::string own_file(const std::string& name);
 
 }  // namespace millpond::cli

@@ -53,6 +53,12 @@ void set_environment(const RunArguments& arguments, const DeviceArguments& devic
   if (has_space) add_to_list("LD_LIBRARY_PATH", preload.parent_path(), Place::last);
   add_to_list("LD_PRELOAD", has_space ? preload.filename() : preload, Place::last);
 
+  // A wheel has the command inside the package. A build without Python has no package.
+  for (const char* name : {"python/millpond/_startup", "_startup"}) {
+    const auto startup = arguments.preload_only ? std::nullopt : find_own_file(name);
+    if (startup) add_to_list("PYTHONPATH", *startup, Place::first);
+  }
+
   if (const auto setup = simulator_for(device)) {
     add_to_list("LD_LIBRARY_PATH", fs::path{own_file("sim/libcuda.so.1")}.parent_path(),
                 Place::first);

@@ -10,7 +10,7 @@
 namespace millpond::cli {
 
 sim::Control& use_simulator(const sim::Setup& setup) {
-  const std::string path = own_file("sim/libmillpond_sim.so");
+  const std::string path = own_file("sim/libcuda.so.1");
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* function = library != nullptr ? dlsym(library, sim::kControlSymbol) : nullptr;
   if (function == nullptr) {

@@ -64,20 +64,35 @@ inline Index Extents::find(Request request, Bytes largest) const noexcept {
   return kNone;
 }
 
-Index Extents::take(Request request) {
-  Index index = find(request, Bins::kLargest);
-  if (index == kNone) return kNone;
+inline Index Extents::carve(Index index, Address begin, Bytes size) {
   nodes_.reserve(2);
   unlist(index);
-  const Address begin = align_up(nodes_[index].begin, request.alignment);
   if (begin != nodes_[index].begin) {
     const Index gap = index;
     index = split(gap, begin);
     list(gap);
   }
-  if (size_of(index) > request.size) list(split(index, begin + request.size));
+  if (size_of(index) > size) list(split(index, begin + size));
   nodes_[index].stamp = kTaken;
   return index;
+}
+
+Index Extents::take(Request request) {
+  const Index index = find(request, Bins::kLargest);
+  if (index == kNone) return kNone;
+  return carve(index, align_up(nodes_[index].begin, request.alignment), request.size);
+}
+
+Index Extents::take_at(Range range, bool whole) {
+  const auto after = run_starts_.upper_bound(range.begin);
+  if (after == run_starts_.begin()) return kNone;
+  Index index = nodes_[std::prev(after)->second].next;
+  while (nodes_[index].stamp != kEdge && end_of(nodes_[index]) <= range.begin) {
+    index = nodes_[index].next;
+  }
+  if (!nodes_[index].is_free() || end_of(nodes_[index]) < range.end) return kNone;
+  if (whole) range = this->range(index);
+  return carve(index, range.begin, range.size());
 }
 
 Index Extents::take_whole(Request request) noexcept {

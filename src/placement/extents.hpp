@@ -27,6 +27,9 @@ class Extents {
   Index take(Request request);
   /// The same, but never splits: the extent may be larger, and start before the aligned address.
   Index take_whole(Request request) noexcept;
+  /// Takes exactly `range`, or else the whole extent that it lies in. kNone unless it is all free.
+  /// It walks the run.
+  Index take_at(Range range, bool whole);
   void give_back(Index index, Stamp stamp) noexcept;
 
   [[nodiscard]] Range range(Index index) const noexcept {
@@ -76,6 +79,7 @@ class Extents {
   void list(Index index) noexcept;
   void unlist(Index index) noexcept;
   Index split(Index index, Address at) noexcept;
+  Index carve(Index index, Address begin, Bytes size);
   void absorb_next(Index index) noexcept;
   void connect(Index left, Index right) noexcept;
   Index make_node(Address begin, Address base, Stamp stamp) noexcept;

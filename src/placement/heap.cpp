@@ -19,6 +19,15 @@ inline Index Heap::take_extent(Request request) {
   return node == kNone && give_up_scratch() ? extents_.take(request) : node;
 }
 
+inline Placement Heap::record_extent(Index node, Request request, std::uint32_t serial) noexcept {
+  if (node == kNone) return {};
+  const Range range = extents_.range(node);
+  const Address address = align_up(range.begin, request.alignment);
+  const Index record = records_.add(
+      {address, Record::pack(request), node, kNone, serial, Record::kInExtent, 0, Life::live});
+  return {record, Tier::extent, address - range.begin, address, range.base, range.size()};
+}
+
 void Heap::free_other_lease(Index index, Stamp stamp) noexcept {
   const Record& record = records_[index];
   if (record.tier() != Tier::extent || carving_ != Carving::split || scratch_.user != kNone ||
@@ -54,8 +63,7 @@ std::vector<Range> Heap::large_free_ranges() const {
 }
 
 Placement Heap::allocate_large(Request request, std::uint32_t serial) {
-  if (std::max(request.size, request.alignment) <= kLargestBuddyBlock &&
-      carving_ == Carving::split) {
+  if (std::max(request.size, request.alignment) <= kLargestBuddyBlock && small_tiers_) {
     const Request units{align_up(request.size, Buddy::kUnit), request.alignment};
     if (const Buddy::Spot spot = place_in_buddy(units)) {
       const Index record = records_.add({spot.address, Record::pack(request), spot.region, kNone,
@@ -65,12 +73,13 @@ Placement Heap::allocate_large(Request request, std::uint32_t serial) {
   }
   const Request grains{align_up(request.size, kGrain), request.alignment};
   const Index node = carving_ == Carving::split ? take_extent(grains) : extents_.take_whole(grains);
-  if (node == kNone) return {};
-  const Range range = extents_.range(node);
-  const Address address = align_up(range.begin, request.alignment);
-  const Index record = records_.add(
-      {address, Record::pack(request), node, kNone, serial, Record::kInExtent, 0, Life::live});
-  return {record, Tier::extent, address - range.begin, address, range.base, range.size()};
+  return record_extent(node, request, serial);
+}
+
+Placement Heap::allocate_at(Address address, Request request, std::uint32_t serial) {
+  records_.reserve();
+  const Range range{address, address + align_up(request.size, kGrain)};
+  return record_extent(extents_.take_at(range, carving_ == Carving::whole), request, serial);
 }
 
 Placement Heap::occupy(Range range, Bytes size, std::uint32_t serial) {
@@ -117,7 +126,12 @@ Placement Heap::placement_of(Index index) const noexcept {
 }
 
 Request Heap::shortfall(Request request) const noexcept {
-  if (!suits_slab(request)) return {align_up(request.size, kGrain), request.alignment};
+  if (!suits_slab(request)) {
+    // With no slabs, small blocks would each be a miss.
+    const bool in_bulk = carving_ == Carving::split && !small_tiers_;
+    const Bytes least = in_bulk ? std::min(extents_.owned_bytes(), Buddy::kLargestRegion) : 0;
+    return {std::max(align_up(request.size, kGrain), least), request.alignment};
+  }
   const unsigned size_class = class_of(align_up(request.size, request.alignment));
   const Bytes region = std::bit_ceil(Bytes{kSizeClasses[size_class].slab_bytes});
   return {region, region};

@@ -28,7 +28,7 @@ class Heap {
  public:
   static constexpr Bytes kLargestBuddyBlock = kMiB;
 
-  explicit Heap(Carving carving) : carving_{carving} {}
+  explicit Heap(Carving carving) : carving_{carving}, small_tiers_{carving == Carving::split} {}
 
   /// The size is 1 to Bins::kLargest, and the alignment at least kGrain. Empty on a miss.
   Placement allocate(Request request, std::uint32_t serial) {
@@ -88,6 +88,9 @@ class Heap {
     records_.remove(index);
   }
 
+  /// Empty unless those bytes are free extents, which is all that a heap with no small tiers has.
+  Placement allocate_at(Address address, Request request, std::uint32_t serial);
+
   /// Gives all of `range`, which is new here, to one block.
   Placement occupy(Range range, Bytes size, std::uint32_t serial);
   /// Undoes occupy.
@@ -130,7 +133,10 @@ class Heap {
   void note(Stamp stamp) noexcept { newest_ = std::max(newest_, stamp); }
 
   /// For an empty heap that goes to another stream.
-  void forget_stamps() noexcept { newest_ = kPassed; }
+  void start_again(bool extents_only) noexcept {
+    newest_ = kPassed;
+    small_tiers_ = carving_ == Carving::split && !extents_only;
+  }
 
   [[nodiscard]] Carving carving() const noexcept { return carving_; }
   Extents& extents() noexcept { return extents_; }
@@ -142,8 +148,7 @@ class Heap {
 
  private:
   [[nodiscard]] bool suits_slab(Request request) const noexcept {
-    return request.size <= kLargestSlot && request.alignment <= Buddy::kUnit &&
-           carving_ == Carving::split;
+    return request.size <= kLargestSlot && request.alignment <= Buddy::kUnit && small_tiers_;
   }
 
   struct Scratch {
@@ -154,6 +159,7 @@ class Heap {
 
   void free_other_lease(Index index, Stamp stamp) noexcept;
   Index take_extent(Request request);
+  Placement record_extent(Index node, Request request, std::uint32_t serial) noexcept;
   Placement allocate_large(Request request, std::uint32_t serial);
   Buddy::Spot place_in_buddy(Request request);
   Buddy::Piece& recent_for(Bytes size) noexcept {
@@ -175,6 +181,7 @@ class Heap {
   void remove_slab(Index slab) noexcept;
 
   Carving carving_;
+  bool small_tiers_;  ///< Whether slabs and the buddy are used.
   bool any_recent_ = false;  ///< May be true though they have all been taken again.
   Stamp newest_ = kPassed;
   Index kept_region_ = kNone;  ///< The one region that is empty, if any.

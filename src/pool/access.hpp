@@ -55,6 +55,9 @@ struct Access {
   static Stream wrap(std::shared_ptr<const Attachment> attachment) noexcept {
     return Stream{std::move(attachment)};
   }
+  static Pool wrap(std::shared_ptr<const PoolHandle> handle) noexcept {
+    return Pool{std::move(handle)};
+  }
   static Snapshot wrap(std::shared_ptr<const Reading> reading) noexcept {
     return Snapshot{std::move(reading)};
   }

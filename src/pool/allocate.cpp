@@ -123,7 +123,7 @@ Outcome PoolCore::serve(const Order& order, Patience patience) {
 
 Outcome PoolCore::serve_uncapped(const Order& order, Patience patience) {
   if (order.want.request.size > settings_.ceiling()) {
-    return settings_.limit.bytes < settings_.device_memory ? Outcome::at_limit
+    return settings_.limit_in_force() < settings_.device_memory ? Outcome::at_limit
                                                            : Outcome::device_full;
   }
   Attempt last = attempt(order);

@@ -91,10 +91,21 @@ PinPtr PoolCore::graph_sharing(const StreamCache& home, const Caller* caller,
 void PoolCore::record_stream(const BlockRef& block, const Attachment& stream) {
   if (block.address == 0) return;
   require_alive(*stream.context());
+  add_user(block, stream.timeline());
+}
+
+void PoolCore::record_stream(const BlockRef& block, CUstream handle) {
+  if (block.address == 0) return;
+  require_original_process();
+  const Caller caller{handle, context_handle()};
+  const TimelinePtr user = caller.timeline();
+  if (caller.is_bare() && !user->is_attached()) user->fence_bare(handle, true);
+  add_user(block, user);
+}
+
+void PoolCore::add_user(const BlockRef& block, const TimelinePtr& user) {
   StreamCache* home = store_.caches().home_of(block);
-  if (home == nullptr || !home->add_user(block, stream.timeline())) {
-    reject(block, "record a stream for");
-  }
+  if (home == nullptr || !home->add_user(block, user)) reject(block, "record a stream for");
 }
 
 /// Throws, unless the block went with its context: its owner cannot know that.

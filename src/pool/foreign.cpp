@@ -1,12 +1,19 @@
-// What a pool does for callers that have only addresses: the C interface and the preloaded hooks.
+// What a pool does for callers that have no Stream: the C interface, the hooks and Numba.
 #include "pool/pool_core.hpp"
 
 namespace millpond::detail {
 
-void PoolCore::deallocate_after(Address address, const TimelinePtr& fence) {
+void PoolCore::deallocate_after(const BlockRef& block, const TimelinePtr& fence) {
   const Caller caller{fence};
-  deallocate_slowly({address}, &caller);
+  deallocate_slowly(block, &caller);
   after_free();
+}
+
+void PoolCore::wait_until_passed(const TimelinePtr& fence) {
+  const Deadline start = Deadline::clock::now();
+  wait_for_all_of(fence, deadline());
+  const std::lock_guard lock{mutex_};
+  store_.ledger().note_wait(Deadline::clock::now() - start);
 }
 
 void PoolCore::retire_blocks_of(StreamKey stream) {

@@ -33,7 +33,7 @@ void PoolCore::start_monitor(const DeviceInfo& device) {
   if (settings_.outputs.log || settings_.outputs.metrics) look_at_device();
   lock.unlock();
   auto monitor = Monitor::start(
-      settings_.outputs, {0, device_, device.name, device.memory, options, settings_.limit.bytes},
+      settings_.outputs, {0, device_, device.name, device.memory, options, settings_.limit_in_force()},
       {[this] { return stats(); }, [this](Census what) { return census(what); }});
   lock.lock();
   monitor_ = std::move(monitor);
@@ -67,13 +67,20 @@ Reading PoolCore::census(Census what) {
   if (what.ask_driver) look_at_device();
   store_.unpark();
   const Bytes device_free = excess(free_and_held_, store_.counters().held);
-  const Bytes room = std::min(excess(settings_.limit.bytes, store_.counters().held),
+  const Bytes room = std::min(excess(settings_.limit_in_force(), store_.counters().held),
                               excess(device_free, settings_.headroom.bytes));
   Reading reading = take_census(store_, what, room);
   reading.device_free = device_free;
   lock.unlock();
   sort_lists(reading);
   return reading;
+}
+
+Layout PoolCore::layout() {
+  require_original_process();
+  const std::lock_guard lock{mutex_};
+  store_.unpark();
+  return lay_out(store_);
 }
 
 void PoolCore::reset_peaks() {
@@ -86,11 +93,12 @@ void PoolCore::reset_peaks() {
 PoolCore::Changes::~Changes() {
   const BackingCounters now = core_.store_.counters();
   if (now.created != before_.created) ++core_.growths_;
-  if ((now.created == before_.created && now.moved == before_.moved &&
-       now.released == before_.released) ||
-      (!core_.monitor_ && !is_heard(LogLevel::info))) {
+  if (now.created == before_.created && now.moved == before_.moved &&
+      now.released == before_.released) {
     return;
   }
+  ++core_.page_changes_;
+  if (!core_.monitor_ && !is_heard(LogLevel::info)) return;
   try {
     if (Deadline::clock::now() > core_.looked_at_ + std::chrono::seconds{1}) core_.look_at_device();
     const Stats& stats = core_.store_.read_counters();
@@ -140,7 +148,7 @@ void PoolCore::fail_out_of_memory(const Order& order, Bytes size, Outcome outcom
                         tag_name(current_tag()),
                         device_,
                         settings_.device_memory,
-                        settings_.limit.bytes,
+                        settings_.limit_in_force(),
                         settings_.headroom.bytes,
                         settings_.lease_limit.bytes,
                         settings_.backing == BackingKind::vmm};

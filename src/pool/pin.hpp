@@ -24,6 +24,7 @@ constexpr bool is_capture(ScopeId scope) { return (scope >> 63) != 0; }
 struct Pin {
   ScopeId scope = kMainScope;
   std::uint64_t last_capture = 0;  ///< The scope_of the last graph that was made an owner.
+  bool restorable = false;  ///< A freed block can be had again at its address: it has no slabs.
 };
 
 using PinPtr = std::shared_ptr<Pin>;
@@ -31,7 +32,9 @@ using PinPtr = std::shared_ptr<Pin>;
 /// Needs the pool's lock.
 class Pins {
  public:
-  PinPtr make_private() { return std::make_shared<Pin>(Pin{++private_count_}); }
+  PinPtr make_private(bool restorable) {
+    return std::make_shared<Pin>(Pin{++private_count_, 0, restorable});
+  }
 
   /// The pin for an allocation in `capture`: the private pool's if given, or else the graph's own.
   /// Either way the graph now keeps it.

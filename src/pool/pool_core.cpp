@@ -96,6 +96,14 @@ void PoolCore::follow_reset(ContextPtr fresh) {
   idle_stream_.reset();
 }
 
+void PoolCore::set_cap(Bytes bytes) {
+  {
+    const Locked locked{*this};  // A miss must see one limit throughout.
+    settings_.cap.set(bytes);
+  }
+  trim(settings_.limit_in_force());
+}
+
 void PoolCore::set_handler(OutOfMemoryHandler handler) {
   auto shared = handler ? std::make_shared<const OutOfMemoryHandler>(std::move(handler)) : nullptr;
   const Locked locked{*this};
@@ -123,9 +131,9 @@ std::vector<ContextPtr> PoolCore::peers() {
   return peers_;
 }
 
-PinPtr PoolCore::make_pin() {
+PinPtr PoolCore::make_pin(bool restorable) {
   const Locked locked{*this};
-  return pins_.make_private();
+  return pins_.make_private(restorable);
 }
 
 ContextPtr PoolCore::context() {

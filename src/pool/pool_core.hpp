@@ -11,6 +11,7 @@
 #include "base/process.hpp"
 #include "base/quota.hpp"
 #include "pool/caller.hpp"
+#include "pool/layout.hpp"
 #include "pool/miss.hpp"
 #include "pool/settings.hpp"
 #include "pool/store.hpp"
@@ -71,9 +72,13 @@ class PoolCore {
   void deallocate(const BlockRef& block, CUstream handle);
   void deallocate(const BlockRef& block);
   void record_stream(const BlockRef& block, const Attachment& stream);
+  /// The free is fenced by the next call that is given the handle, or with the whole context.
+  void record_stream(const BlockRef& block, CUstream handle);
 
   /// Frees a block for when `fence` too has passed. The caller records that.
-  void deallocate_after(Address address, const TimelinePtr& fence);
+  void deallocate_after(const BlockRef& block, const TimelinePtr& fence);
+  /// Passes such a fence by waiting, up to max_wait, for its whole context.
+  void wait_until_passed(const TimelinePtr& fence);
   /// Frees what is left of a stream whose context has gone, and keeps the addresses out of use, so
   /// that a late free of one harms no new block.
   void retire_blocks_of(StreamKey stream);
@@ -142,7 +147,14 @@ class PoolCore {
   std::vector<ContextPtr> peers();
   /// The pool moves there if its own has gone.
   void offer_context(const ContextPtr& context);
-  PinPtr make_pin();
+  PinPtr make_pin(bool restorable = false);
+  /// Allocates `earlier` again, where it was in a restorable private pool. Throws if it is in use.
+  void restore(const Block& earlier, const PinPtr& pin, Block& block);
+  /// Lets a private pool reuse what its captures used on several streams. None may be open.
+  void end_captures(const PinPtr& pin);
+  /// Lowers the limit, or raises it as far as the options have it.
+  void set_cap(Bytes bytes);
+  Layout layout();
   /// Starts the log and the metrics, if there are any.
   void start_monitor(const DeviceInfo& device);
   Stats stats();
@@ -156,6 +168,10 @@ class PoolCore {
   /// Changes whenever the pool grows. Takes no lock.
   [[nodiscard]] std::uint64_t growths() const noexcept {
     return growths_.load(std::memory_order_relaxed);
+  }
+  /// The same for whenever a page is created, moved or released.
+  [[nodiscard]] const std::atomic<std::uint64_t>& page_changes() const noexcept {
+    return page_changes_;
   }
   [[nodiscard]] int device() const noexcept { return device_; }
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
@@ -261,6 +277,7 @@ class PoolCore {
                          Holder holder = Holder::caller);
   PinPtr graph_sharing(const StreamCache& home, const Caller* caller,
                        const std::vector<Ticket>& tickets) noexcept;
+  void add_user(const BlockRef& block, const TimelinePtr& user);
   void reject(const BlockRef& block, const char* action);
 
   /// Into `fresh`, or else the primary context.
@@ -285,6 +302,7 @@ class PoolCore {
   Deadline looked_at_;
   bool orphaned_ = false;  // The last Pool has gone.
   std::atomic<std::uint64_t> growths_{0};
+  std::atomic<std::uint64_t> page_changes_{0};
   Quota leases_;  // Kept only under a lease_limit.
 };
 

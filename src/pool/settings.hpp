@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <string>
 
@@ -21,6 +22,24 @@ struct Amount {
   double percent = 0;
 };
 
+/// A number that one thread may change while others read it or copy its owner.
+class Adjustable {
+ public:
+  explicit Adjustable(Bytes bytes) noexcept : bytes_{bytes} {}
+  Adjustable(const Adjustable& other) noexcept : bytes_{other.get()} {}
+  Adjustable& operator=(const Adjustable& other) noexcept {
+    if (this != &other) set(other.get());
+    return *this;
+  }
+  ~Adjustable() = default;
+
+  [[nodiscard]] Bytes get() const noexcept { return bytes_.load(std::memory_order_relaxed); }
+  void set(Bytes bytes) noexcept { bytes_.store(bytes, std::memory_order_relaxed); }
+
+ private:
+  std::atomic<Bytes> bytes_;
+};
+
 struct Settings {
   Amount limit{kUnlimited};
   Amount headroom;
@@ -33,10 +52,13 @@ struct Settings {
   Outputs outputs;
 
   Bytes device_memory = 0;  ///< Not an option: on_device fills it in.
+  Adjustable cap{kUnlimited};  ///< Nor is this: a framework's own limit, which it may change.
+
+  [[nodiscard]] Bytes limit_in_force() const noexcept { return std::min(limit.bytes, cap.get()); }
 
   /// The most that the pool could ever hold.
   [[nodiscard]] Bytes ceiling() const noexcept {
-    return std::min({limit.bytes, device_memory, Record::kLargestSize});
+    return std::min({limit_in_force(), device_memory, Record::kLargestSize});
   }
 
   /// The same with every amount in bytes.

@@ -90,10 +90,14 @@ void Store::route(PendingBlock block) {
     ledger_.note_parked(ledger_.parked() + block.taken);
     parked_.push_back(std::move(block));
   } else {
-    pending_bytes_ -= block.taken;
-    if (const auto whole = caches_.at(block.cache)->settle(block))
-      shareable_->release({&*whole, 1}, 0);
+    settle(block);
   }
+}
+
+void Store::settle(const PendingBlock& block) {
+  pending_bytes_ -= block.taken;
+  if (const auto whole = caches_.at(block.cache)->settle(block))
+    shareable_->release({&*whole, 1}, 0);
 }
 
 void Store::collect() {
@@ -110,13 +114,20 @@ void Store::collect() {
 
 void Store::unpark() {
   std::erase_if(parked_, [this](const PendingBlock& block) {
-    StreamCache& home = *caches_.at(block.cache);
-    if (block.is_in_a_graph() || home.is_shareable()) return false;
+    if (block.is_in_a_graph() || caches_.at(block.cache)->is_shareable()) return false;
     ledger_.note_parked(ledger_.parked() - block.taken);
-    pending_bytes_ -= block.taken;
-    home.settle(block);
+    settle(block);
     return true;
   });
+}
+
+void Store::forget_graphs(ScopeId scope) {
+  const auto forget = [&](PendingBlock& block) {
+    if (caches_.at(block.cache)->key().scope == scope) block.graphs.clear();
+  };
+  pending_.change_each(forget);
+  std::for_each(parked_.begin(), parked_.end(), forget);
+  unpark();
 }
 
 void Store::collect_ranges() {

@@ -62,6 +62,8 @@ class Store {
   void collect_ranges();
   /// Gives back the blocks whose graphs have gone, with no driver call.
   void unpark();
+  /// The scope's freed blocks no longer wait for graphs to go.
+  void forget_graphs(ScopeId scope);
 
   // Three ways for a miss to fill the shared list from other caches, with bytes whose fence has
   // passed. Each takes more than the one before from streams that may want it again.
@@ -94,6 +96,7 @@ class Store {
   enum class Depth : std::uint8_t { passed_extents, passed_slabs_too, everything };
 
   void route(PendingBlock block);
+  void settle(const PendingBlock& block);
   void take_from(StreamCache& cache, Bytes least, Depth depth);
 
   CacheDirectory caches_;

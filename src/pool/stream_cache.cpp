@@ -73,6 +73,12 @@ void StreamCache::seat(Range range, Bytes size, Block& block) {
   Access::describe(block, placement, size, index_, old.serial);
 }
 
+bool StreamCache::place_at(Address address, Request request, Block& block) {
+  const Placement placement = heap_.allocate_at(address, request, serial_);
+  if (placement) hand_out(placement, request.size, Holder::caller, block);
+  return static_cast<bool>(placement);
+}
+
 void StreamCache::seat_shareable(Range range, Bytes size, Block& block) {
   const Placement placement = heap_.occupy(range, size, serial_);
   hand_out(placement, size, Holder::caller, block);
@@ -130,7 +136,7 @@ void StreamCache::open(CacheKey key, TimelinePtr timeline, const PinPtr& pin) {
   idle_misses = 0;
   usage_.peak_live = 0;
   closing_ = false;
-  heap_.forget_stamps();
+  heap_.start_again(pin && pin->restorable);
 }
 
 bool StreamCache::try_close() {

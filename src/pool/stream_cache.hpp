@@ -172,6 +172,7 @@ class alignas(128) StreamCache {
     return true;
   }
 
+  bool place_at(Address address, Request request, Block& block);
   /// Makes `range` a growable block: a new one if `block` is null, or else that one's new place.
   void seat(Range range, Bytes size, Block& block);
   void seat_shareable(Range range, Bytes size, Block& block);

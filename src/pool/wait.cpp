@@ -31,16 +31,37 @@ bool fence_whole_context(const std::vector<Ticket>& tickets, Deadline deadline) 
   return true;
 }
 
+/// Its destructor may end the thread, as Python does to a daemon thread at exit.
+class WithoutHostLock {
+ public:
+  WithoutHostLock() : released_{lock_ != nullptr ? lock_->release() : nullptr} {}
+  WithoutHostLock(const WithoutHostLock&) = delete;
+  WithoutHostLock& operator=(const WithoutHostLock&) = delete;
+  ~WithoutHostLock() noexcept(false) {
+    if (released_ != nullptr) lock_->restore(released_);
+  }
+
+ private:
+  const HostLock* lock_ = g_host_lock.load();
+  void* released_;
+};
+
 }  // namespace
+
+bool wait_for_all_of(const TimelinePtr& timeline, Deadline deadline) {
+  const WithoutHostLock unlocked;
+  return fence_whole_context({{timeline}}, deadline);
+}
 
 bool wait_for(Outstanding outstanding, Until until, Deadline deadline) {
   auto& [tickets, release] = outstanding;
+  if (!release.valid() && tickets.empty()) return false;
+  const WithoutHostLock unlocked;
   if (release.valid()) {
     const Deadline end = std::max(deadline, Clock::now() + kLeastForRelease);
     if (release.wait_until(end) != std::future_status::ready) return false;
     if (until == Until::any || tickets.empty()) return true;
   }
-  if (tickets.empty()) return false;
   const RelaxedCaptureMode relaxed;
   const Deadline start = Clock::now();
   for (auto pause = 10us;; pause = std::min<std::chrono::microseconds>(pause * 2, 500us)) {

@@ -51,6 +51,13 @@ class WaitList {
     }
   }
 
+  template <typename Change>
+  void change_each(Change change) {
+    for (auto& [timeline, queue] : queues_) {
+      for (auto& [stamp, item] : queue) change(item);
+    }
+  }
+
   template <typename Visit>
   void for_each(Visit visit) const {
     for (const auto& [timeline, queue] : queues_) {

@@ -75,7 +75,7 @@ void free_for_all(const Located& block, Served* current) {
 
   if (others.empty() && stream.is_attached() && pool.settings().defer_frees &&
       api().record_context != nullptr) {
-    pool.deallocate_after(block.address, current->everyone);
+    pool.deallocate_after({block.address}, current->everyone);
     // Beside a capture it stays unfenced, until a later free's fence covers it too.
     if (const NoCapture no_capture; no_capture) current->everyone->fence_context();
     return;

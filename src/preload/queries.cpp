@@ -42,9 +42,9 @@ CUresult memory_info(decltype(&cuMemGetInfo) real, std::size_t* free, std::size_
     const Stats stats = served->pool->settled_stats();
     if (free != nullptr) {
       *free = stats.cached_bytes + std::min(excess(*free, settings.headroom.bytes),
-                                            excess(settings.limit.bytes, stats.held_bytes));
+                                            excess(settings.limit_in_force(), stats.held_bytes));
     }
-    if (total != nullptr) *total = std::min(*total, settings.limit.bytes);
+    if (total != nullptr) *total = std::min(*total, settings.limit_in_force());
     return status;
   });
 }

@@ -136,6 +136,13 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* handle, CUdevice device) {
   });
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  return enter(__func__, [&](Machine& m) {
+    *flags = 0;
+    *active = m.device(device).id != 0 ? 1 : 0;
+  });
+}
+
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   const auto release = [&](Machine& m) {
     Context& context = m.contexts.at(static_cast<unsigned>(device));

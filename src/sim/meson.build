@@ -22,19 +22,14 @@ sim_library = shared_library(
     '-Wl,-soname,libcuda.so.1',
   ],
   link_depends: 'exports.map',
-  install: true,
-  install_dir: get_option('libdir') / 'millpond/sim',
 )
 
 # With this folder on LD_LIBRARY_PATH, a program finds it in place of the real driver.
 sim_alias = custom_target(
   input: sim_library,
   output: 'libcuda.so.1',
-  command: ['ln', '-sfr', '@INPUT@', '@OUTPUT@'],
+  command: ['ln', '-f', '@INPUT@', '@OUTPUT@'],
   build_by_default: true,
-)
-install_symlink(
-  'libcuda.so.1',
-  pointing_to: 'libmillpond_sim.so',
-  install_dir: get_option('libdir') / 'millpond/sim',
+  install: true,
+  install_dir: library_dir / 'millpond/sim',
 )

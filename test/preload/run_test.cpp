@@ -31,7 +31,7 @@ json same_either_way(const std::string& command, const std::string& filter = "ca
   const std::string tail = command + " > out && " + filter + " out";
   auto plain = std::async([&] { return Folder{}.run("export CUDA_MODULE_LOADING=LAZY; " + tail); });
   const Finished served = folder.run("export CUDA_MODULE_LOADING=LAZY; " +
-                                     under_millpond("--conf log=%p.jsonl") + tail);
+                                     under_millpond("--preload-only --conf log=%p.jsonl") + tail);
   REQUIRE_MESSAGE(served.status == 0, command, served.err);
   CHECK(!served.out.empty());
   CHECK(served.out == plain.get().out);
@@ -186,7 +186,7 @@ TEST_CASE("PyTorch, CuPy and JAX take turns at 60% of the card" *
           doctest::test_suite("frameworks")) {
   const Folder folder;
   const Finished finished = folder.run(text("CUDA_MODULE_LOADING=LAZY {}python3 '{}' turns",
-                                            under_millpond("--conf log=%p.jsonl"),
+                                            under_millpond("--preload-only --conf log=%p.jsonl"),
                                             source_path("test/preload/frameworks.py")));
   REQUIRE_MESSAGE(finished.out == "168\n", finished.err);
   const json pool = folder.pools("millpond report --json *.jsonl").at(0);

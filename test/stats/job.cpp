@@ -24,6 +24,13 @@ void churn(const millpond::Pool& pool, std::chrono::milliseconds time) {
   }
 }
 
+/// Once the driver has shut down, calls fail; an exception that left the thread would abort.
+void churn_through_exit(const millpond::Pool& pool) try {
+  churn(pool, std::chrono::seconds{100});
+} catch (const millpond::Error& error) {
+  std::cerr << "the thread stopped: " << error.what() << '\n';
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -38,7 +45,7 @@ int main(int argc, char** argv) try {
   churn(pool, 50ms);
   if (ending == "fail") static_cast<void>(pool.allocate(std::size_t{1} << 40));
   if (ending == "kill") static_cast<void>(std::raise(SIGKILL));
-  if (ending == "thread") std::thread{churn, pool, 100s}.detach();
+  if (ending == "thread") std::thread{churn_through_exit, pool}.detach();
   if (ending == "fork" && fork() != 0) wait(nullptr);
   if (ending == "child") return std::system(argv[2]);  // NOLINT(*-mt-unsafe, *-command-processor)
 } catch (const std::exception& error) {

@@ -246,7 +246,7 @@ CONTRACT_TEST("a program that knows nothing of logs leaves a whole one, however 
         std::array{"RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"}.at(++rank % 3U);
     const Finished finished = folder.run(text("{}={} {}{}", launcher, rank, run, ending));
     const bool orderly = ending != "fail" && ending != "kill";
-    CHECK((finished.status == 0) == orderly);
+    CHECK_MESSAGE((finished.status == 0) == orderly, finished.err);
     const std::string log = text("run-{}.jsonl", rank);
     const json pool = report_on(folder, log).at(0);
     CHECK(pool["rank"] == rank);

@@ -1,0 +1,275 @@
+// Allocating and freeing for PyTorch, on every device.
+#pragma once
+
+#include <c10/core/impl/GPUTrace.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <pthread.h>
+
+#include "mappings.hpp"
+#include "millpond/error.hpp"
+#include "private_pools.hpp"
+#include "reserve.hpp"
+#include "streams.hpp"
+
+namespace millpond::torch {
+
+struct Device {
+  explicit Device(DeviceIndex index) : pool{default_pool(index)} {}
+
+  const Pool& pool;
+  const Alignment alignment = bridge::usual_alignment(pool);
+  Streams streams{pool.context()};
+  PrivatePools private_pools{pool};
+  Reserve reserve{pool};
+  Mappings mappings;
+  std::atomic<double> fraction{1};
+  std::atomic<bool> has_own_allocators{false};  ///< In some MemPool.
+};
+
+/// A backward pass runs on autograd's threads, which take the main thread's tag for an allocation.
+class AutogradTag {
+ public:
+  AutogradTag() {
+    const std::uint32_t tag = bridge::shared_tag();
+    if (tag != 0 && is_autograd_thread()) before_ = bridge::set_tag(tag);
+    if (before_.value_or(0) != 0) bridge::set_tag(*before_);  // Its own comes first.
+  }
+  AutogradTag(const AutogradTag&) = delete;
+  AutogradTag& operator=(const AutogradTag&) = delete;
+  ~AutogradTag() {
+    if (before_) bridge::set_tag(*before_);
+  }
+
+ private:
+  static bool is_autograd_thread() {
+    thread_local const bool answer = [] {
+      std::array<char, 16> name{};
+      pthread_getname_np(pthread_self(), name.data(), name.size());
+      return std::string_view{name.data()}.starts_with("pt_autograd");
+    }();
+    return answer;
+  }
+
+  std::optional<std::uint32_t> before_;
+};
+
+class Blocks {
+ public:
+  /// `previous` is the allocator that PyTorch had. It serves MemPools with their own allocators.
+  explicit Blocks(api::CUDAAllocator& previous) : previous_{previous} {}
+
+  Allocations& allocations() { return allocations_; }
+  History& history() { return history_; }
+
+  /// Starts its context.
+  Device& device(DeviceIndex index) {
+    if (Device* found = slot(index).load()) [[likely]]
+      return *found;
+    auto made = std::make_unique<Device>(index);
+    made->mappings.start(made->pool);
+    Device* first = nullptr;
+    if (!slot(index).compare_exchange_strong(first, made.get())) return *first;
+    Device& opened = *made.release();
+    const double fraction = api::CUDAAllocatorConfig::per_process_memory_fraction();
+    if (fraction < 1) set_fraction(opened, fraction);
+    return opened;
+  }
+
+  /// Null unless some library has used its pool.
+  Device* device_if_open(DeviceIndex index) {
+    return slot(index).load() != nullptr || bridge::open_default_pool(index) != nullptr
+               ? &device(index)
+               : nullptr;
+  }
+
+  static void set_fraction(Device& device, double fraction) {
+    const auto memory = static_cast<double>(device.pool.context().total_memory());
+    device.fraction = fraction;
+    bridge::set_cap(device.pool, fraction < 1 ? static_cast<std::size_t>(memory * fraction)
+                                              : std::numeric_limits<std::size_t>::max());
+  }
+
+  void* allocate(std::size_t size, DeviceIndex index, cudaStream_t stream, bool is_own) {
+    TORCH_CHECK(!bridge::is_forked_child(),
+                "Cannot use CUDA in a forked subprocess; use the 'spawn' start method");
+    Device& on = device(index);
+    Allocation allocation{nullptr, size, index, stream};
+    allocation.frames = history_.gather(api::RecordContext::STATE);
+    const auto target = on.private_pools.route(stream);
+    if (target) allocation.pool = target->id;
+    if (target && !target->pool) {
+      allocation.pointer = previous_.raw_alloc_with_stream(size, stream);
+    } else {
+      place(on, target ? *target->pool : on.pool, on.streams.attached(stream, is_own), allocation);
+    }
+    admit(on, allocation);
+    return allocation.pointer;
+  }
+
+  /// Allocates again what `pool` had at a checkpoint.
+  void restore(const Pool& pool, Allocation allocation) {
+    allocation.block = bridge::restore(pool, allocation.block);
+    admit(device(allocation.device), allocation);
+  }
+
+  void free(void* pointer) {
+    if (pointer == nullptr || bridge::is_forked_child()) return;
+    const auto allocation = allocations_.remove(pointer);
+    TORCH_CHECK(allocation, "invalid device pointer: ", pointer);
+    // Before the address can be handed out again.
+    if (history_.is_wanted()) [[unlikely]] {
+      Frames frames = history_.gather(api::RecordContext::ALL);
+      if (!frames) frames = allocation->frames;
+      history_.record(Action::FREE_REQUESTED, *allocation, allocation->address(), frames);
+      history_.record(Action::FREE_COMPLETED, *allocation, allocation->address(), frames);
+    }
+    Device& on = device(allocation->device);
+    if (const auto* tracer = c10::impl::GPUTrace::get_trace()) [[unlikely]]
+      (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA, allocation->address());
+    if (c10::memoryProfilingEnabled()) [[unlikely]]
+      tell_profiler(on, *allocation, -1);
+    allocation->block ? on.pool.deallocate(allocation->block) : previous_.raw_delete(pointer);
+  }
+
+  void record_stream(void* pointer, const c10::cuda::CUDAStream& stream) {
+    const auto allocation = allocations_.find(pointer);
+    TORCH_CHECK(allocation, "invalid device pointer: ", pointer);
+    if (!allocation->block) {
+      c10::DataPtr lent{pointer, pointer, previous_.raw_deleter(), {c10::kCUDA, allocation->device}};
+      const std::unique_ptr<c10::DataPtr, void (*)(c10::DataPtr*)> keep{
+          &lent, [](c10::DataPtr* borrowed) { borrowed->release_context(); }};
+      return previous_.recordStream(lent, stream);
+    }
+    const Pool& pool = device(allocation->device).pool;
+    Streams& streams = device(stream.device_index()).streams;
+    if (const Stream* attached = streams.attached(stream, Streams::is_own(stream))) {
+      return pool.record_stream(allocation->block, *attached);
+    }
+    bridge::record_stream(pool, allocation->block, BareStream{stream});
+  }
+
+  void add_observer(api::OutOfMemoryObserver observer) {
+    const std::lock_guard lock{mutex_};
+    observers_.push_back(std::move(observer));
+  }
+
+  /// What MemPools with their own allocators hold.
+  std::size_t held_elsewhere(Device& on, DeviceIndex index) {
+    if (!on.has_own_allocators) return 0;
+    return static_cast<std::size_t>(previous_.getDeviceStats(index).reserved_bytes[0].current);
+  }
+
+  std::size_t allocated(DeviceIndex index) {
+    return static_cast<std::size_t>(allocations_.counts(index).rounded[0].current);
+  }
+
+  /// Returns the bytes reserved.
+  std::size_t read_reserve(Device& on, DeviceIndex index) {
+    return on.reserve.read(allocations_.counts(index), held_elsewhere(on, index));
+  }
+
+  void notice_pages(Device& on, DeviceIndex index, const Frames& frames) {
+    read_reserve(on, index);
+    if (history_.is_enabled()) on.mappings.catch_up(on.pool, index, history_, frames);
+  }
+
+ private:
+  std::atomic<Device*>& slot(DeviceIndex index) {
+    TORCH_CHECK(index >= 0 && index < c10::cuda::device_count() && index < bridge::kMostDevices,
+                "Invalid device argument ", static_cast<int>(index));
+    return devices_[static_cast<unsigned char>(index)];
+  }
+
+  static void take(const Device& on, const Pool& pool, const Stream* attached, Allocation& into) {
+    into.block = attached != nullptr ? pool.allocate(into.size, *attached, on.alignment)
+                                     : pool.allocate(into.size, BareStream{into.stream}, on.alignment);
+    into.pointer = into.block.data();
+  }
+
+  void place(Device& on, const Pool& pool, const Stream* attached, Allocation& allocation) {
+    TORCH_CHECK_WITH(OutOfMemoryError, allocation.size < (std::size_t{1} << 43),
+                     "CUDA out of memory. Tried to allocate ", allocation.size,
+                     " bytes, which no device has.");
+    const AutogradTag tag;
+    try {
+      take(on, pool, attached, allocation);
+    } catch (const OutOfMemory& error) {
+      if (!try_last_resorts(on, pool, attached, allocation)) fail(on, allocation, error.what());
+    }
+  }
+
+  bool try_last_resorts(Device& on, const Pool& pool, const Stream* attached,
+                        Allocation& allocation) {
+    std::vector<PrivatePools::Target> targets;
+    // These free what other processes have finished with.
+    for (const std::string& name : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
+      if (c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute()) {
+        targets = {{allocation.pool, pool}};
+      }
+    }
+    if (allocation.pool == kNoPool) {
+      for (auto& lender : on.private_pools.all(true)) targets.push_back(std::move(lender));
+    }
+    for (const auto& [id, other] : targets) try {
+        if (!other) continue;
+        on.reserve.note_failure(false);
+        take(on, *other, attached, allocation);
+        allocation.pool = id;
+        return true;
+      } catch (const OutOfMemory&) {
+        continue;
+      }
+    return false;
+  }
+
+  [[noreturn]] void fail(Device& on, const Allocation& allocation, const char* explanation) {
+    const DeviceIndex index = allocation.device;
+    on.reserve.note_failure(true);
+    notice_pages(on, index, allocation.frames);
+    const std::size_t free = on.pool.context().free_memory();
+    history_.record(Action::OOM, allocation, free, allocation.frames);
+    c10::reportOutOfMemoryToProfiler(static_cast<std::int64_t>(allocation.size), allocated(index),
+                                     read_reserve(on, index), {c10::kCUDA, index});
+    std::unique_lock lock{mutex_};
+    const auto observers = observers_;
+    lock.unlock();
+    for (const auto& observer : observers) {
+      observer(index, allocation.rounded_size(), bridge::most_held(on.pool), free);
+    }
+    // Libraries that shrink a batch and try again look for the first four words.
+    C10_THROW_ERROR(
+        OutOfMemoryError,
+        c10::str("CUDA out of memory. Tried to allocate ",
+                 c10::CachingAllocator::format_size(allocation.size), ". millpond: ", explanation,
+                 on.fraction < 1 ? " PyTorch's per-process memory fraction caps the limit." : ""));
+  }
+
+  void admit(Device& on, const Allocation& allocation) {
+    allocations_.add(allocation);
+    if (on.reserve.pages_changed() || !allocation.block) [[unlikely]]
+      notice_pages(on, allocation.device, allocation.frames);
+    if (history_.is_wanted()) [[unlikely]]
+      history_.record(Action::ALLOC, allocation, allocation.address(), allocation.frames);
+    if (const auto* tracer = c10::impl::GPUTrace::get_trace()) [[unlikely]]
+      (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, allocation.address());
+    if (c10::memoryProfilingEnabled()) [[unlikely]]
+      tell_profiler(on, allocation, 1);
+  }
+
+  void tell_profiler(Device& on, const Allocation& allocation, std::int64_t sign) {
+    if (!allocation.block) return;  // PyTorch's own allocator has.
+    c10::reportMemoryUsageToProfiler(
+        allocation.pointer, sign * static_cast<std::int64_t>(allocation.rounded_size()),
+        allocated(allocation.device), read_reserve(on, allocation.device),
+        {c10::kCUDA, allocation.device});
+  }
+
+  api::CUDAAllocator& previous_;
+  Allocations allocations_;
+  History history_;
+  std::array<std::atomic<Device*>, bridge::kMostDevices> devices_{};  // Never destroyed.
+  std::mutex mutex_;
+  std::vector<api::OutOfMemoryObserver> observers_;
+};
+
+}  // namespace millpond::torch

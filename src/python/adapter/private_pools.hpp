@@ -1,0 +1,161 @@
+// One device's graph pools and MemPools, and which allocations go to them.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "common.hpp"
+
+namespace millpond::torch {
+
+class PrivatePools {
+ public:
+  using Filter = std::function<bool(cudaStream_t)>;
+
+  struct Target {
+    MempoolId_t id = kNoPool;
+    std::optional<Pool> pool;  ///< Empty if it has an allocator of its own, which PyTorch serves.
+  };
+
+  explicit PrivatePools(const Pool& parent) : parent_{parent} {}
+
+  /// Makes the pool if it is new. Returns whether it is millpond's to serve.
+  bool retain(MempoolId_t id, bool has_allocator) {
+    const std::lock_guard lock{mutex_};
+    return retain_locked(id, has_allocator).pool.has_value();
+  }
+
+  /// Its memory stays pinned until its graphs are gone too.
+  void release(MempoolId_t id) {
+    const std::lock_guard lock{mutex_};
+    Entry& entry = at(id);
+    if (--entry.uses != 0) return;
+    std::erase_if(leaving_, [](const auto& pin) { return pin.expired(); });
+    if (entry.pool) leaving_.push_back(bridge::watch(*entry.pool));
+    std::erase_if(routes_, [&](const Route& route) { return route.id == id; });
+    routing_ = !routes_.empty();
+    pools_.erase(id);
+  }
+
+  /// Also retains it, and returns what retain does.
+  bool begin(MempoolId_t id, Filter filter) {
+    const std::lock_guard lock{mutex_};
+    TORCH_CHECK(find_route(id) == routes_.end(), "already allocating to this memory pool");
+    const bool ours = retain_locked(id, false).pool.has_value();
+    routes_.push_back({id, std::move(filter)});
+    routing_ = true;
+    return ours;
+  }
+
+  void end(MempoolId_t id, bool capturing) {
+    const std::lock_guard lock{mutex_};
+    const auto route = find_route(id);
+    TORCH_CHECK(route != routes_.end(), "not allocating to this memory pool");
+    routes_.erase(route);
+    routing_ = !routes_.empty();
+    at(id).used = true;
+    if (routing_ || capturing) return;
+    for (auto& [other, entry] : pools_) {
+      if (std::exchange(entry.used, false) && entry.pool) bridge::end_captures(*entry.pool);
+    }
+  }
+
+  /// The innermost that wants this allocation, if any does.
+  std::optional<Target> route(cudaStream_t stream) {
+    if (!routing_) [[likely]]
+      return std::nullopt;
+    const std::lock_guard lock{mutex_};
+    const auto route = std::find_if(routes_.rbegin(), routes_.rend(),
+                                    [&](const Route& other) { return other.filter(stream); });
+    if (route == routes_.rend()) return std::nullopt;
+    return Target{route->id, at(route->id).pool};
+  }
+
+  Target target(MempoolId_t id) {
+    const std::lock_guard lock{mutex_};
+    return {id, at(id).pool};
+  }
+
+  std::vector<Target> all(bool only_lenders = false) {
+    std::vector<Target> found;
+    const std::lock_guard lock{mutex_};
+    for (const auto& [id, entry] : pools_) {
+      if (entry.lends || !only_lenders) found.push_back({id, entry.pool});
+    }
+    return found;
+  }
+
+  int uses(MempoolId_t id) {
+    const std::lock_guard lock{mutex_};
+    return at(id).uses;
+  }
+
+  /// Whether it serves other allocations, which would otherwise fail.
+  void set_lends(MempoolId_t id, bool lends) {
+    const std::lock_guard lock{mutex_};
+    at(id).lends = lends;
+  }
+
+  /// The driver tells of a graph's end from a thread of its own, a moment after it is destroyed.
+  void let_released_pools_go() {
+    using namespace std::chrono_literals;
+    std::unique_lock lock{mutex_};
+    const auto leaving = std::exchange(leaving_, {});
+    lock.unlock();
+    const auto end = std::chrono::steady_clock::now() + 100ms;
+    for (const auto& pin : leaving) {
+      while (!pin.expired() && std::chrono::steady_clock::now() < end) {
+        std::this_thread::sleep_for(100us);
+      }
+    }
+  }
+
+ private:
+  struct Entry {
+    std::optional<Pool> pool;
+    int uses = 0;
+    bool lends = false;
+    bool used = false;  ///< Since no capture was last open.
+  };
+
+  struct Route {
+    MempoolId_t id;
+    Filter filter;
+  };
+
+  Entry& retain_locked(MempoolId_t id, bool has_allocator) {
+    auto found = pools_.find(id);
+    if (found == pools_.end()) {
+      Entry entry;
+      if (!has_allocator) entry.pool = bridge::make_restorable(parent_);
+      found = pools_.emplace(id, std::move(entry)).first;
+    }
+    ++found->second.uses;
+    return found->second;
+  }
+
+  Entry& at(MempoolId_t id) {
+    const auto found = pools_.find(id);
+    TORCH_CHECK(found != pools_.end(), "there is no memory pool (", id.first, ", ", id.second,
+                ") on this device");
+    return found->second;
+  }
+
+  std::vector<Route>::iterator find_route(MempoolId_t id) {
+    return std::find_if(routes_.begin(), routes_.end(),
+                        [&](const Route& route) { return route.id == id; });
+  }
+
+  Pool parent_;
+  std::atomic<bool> routing_{false};
+  std::mutex mutex_;
+  std::map<MempoolId_t, Entry> pools_;
+  std::vector<Route> routes_;
+  std::vector<std::weak_ptr<const void>> leaving_;
+};
+
+}  // namespace millpond::torch

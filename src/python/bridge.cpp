@@ -1,0 +1,150 @@
+// The library's side of the Python package.
+#include "python/bridge.hpp"
+
+#include "driver/device.hpp"
+#include "pool/defaults.hpp"
+
+namespace millpond::detail::bridge {
+namespace {
+
+static_assert(kMostDevices == g_default_pools.size());
+
+std::atomic<TagId> g_shared_tag{0};
+
+struct Sharers {
+  std::mutex mutex;  // Before the pools' own.
+  std::array<std::atomic<bool>, kMostDevices> devices{};
+};
+
+PoolCore& core_of(const Pool& pool) noexcept { return *Access::inside(pool).core; }
+
+void grant_if_possible(int owner, int accessor) {
+  if (can_access_peer(accessor, owner)) {
+    default_pool(owner).enable_peer_access(default_pool(accessor).context());
+  }
+}
+
+}  // namespace
+
+bool is_forked_child() noexcept { return in_forked_child(); }
+
+void check_environment() { static_cast<void>(environment_options()); }
+
+const Pool* open_default_pool(int device) noexcept {
+  const auto index = static_cast<std::size_t>(device);
+  return index < g_default_pools.size() ? g_default_pools[index].load() : nullptr;
+}
+
+int usual_device() {
+  CUdevice current = 0;
+  if (load_driver().cuCtxGetDevice(&current) == CUDA_SUCCESS) return current;
+  const PoolCore* first = first_default_pool([](PoolCore& /*any*/) { return true; });
+  return first != nullptr ? first->device() : 0;
+}
+
+const Pool& pool_shared_with_peers(int device) {
+  const Pool& pool = default_pool(device);
+  auto& sharers = immortal<Sharers>();
+  std::atomic<bool>& shares = sharers.devices.at(static_cast<std::size_t>(device));
+  if (shares) [[likely]]
+    return pool;
+  const std::lock_guard lock{sharers.mutex};
+  for (int other = 0; const std::atomic<bool>& other_shares : sharers.devices) {
+    if (other_shares && other != device) {
+      grant_if_possible(device, other);
+      grant_if_possible(other, device);
+    }
+    ++other;
+  }
+  shares = true;
+  return pool;
+}
+
+bool has_whole_blocks(const Pool& pool) noexcept {
+  return core_of(pool).settings().backing == BackingKind::direct;
+}
+
+Alignment usual_alignment(const Pool& pool) noexcept {
+  return has_whole_blocks(pool) ? Alignment{} : Alignment{2 * kGrain};
+}
+
+std::size_t most_held(const Pool& pool) noexcept { return core_of(pool).settings().ceiling(); }
+
+void set_cap(const Pool& pool, std::size_t bytes) { core_of(pool).set_cap(bytes); }
+
+void trim_without_waiting(const Pool& pool) { core_of(pool).trim(0, {}); }
+
+void record_stream(const Pool& pool, const Block& block, BareStream stream) {
+  core_of(pool).record_stream(Access::ref(block), stream.native_handle());
+}
+
+void set_host_lock(void* (*release)(), void (*restore)(void* released)) {
+  static const HostLock lock{release, restore};  // A process has one interpreter's lock.
+  g_host_lock = &lock;
+}
+
+Pool make_restorable(const Pool& pool) {
+  const std::shared_ptr<PoolCore>& core = Access::inside(pool).core;
+  return Access::wrap(std::make_shared<const PoolHandle>(PoolHandle{core, core->make_pin(true)}));
+}
+
+Block restore(const Pool& restorable, const Block& earlier) {
+  Block block = Access::null_block(earlier.alignment());
+  core_of(restorable).restore(earlier, Access::inside(restorable).pin, block);
+  return block;
+}
+
+void end_captures(const Pool& restorable) {
+  core_of(restorable).end_captures(Access::inside(restorable).pin);
+}
+
+std::uint64_t scope_of(const Pool& pool) noexcept {
+  const PinPtr& pin = Access::inside(pool).pin;
+  return pin ? pin->scope : kMainScope;
+}
+
+std::weak_ptr<const void> watch(const Pool& pool) { return Access::inside(pool).pin; }
+
+std::vector<Segment> segments(const Pool& pool) {
+  const Layout layout = core_of(pool).layout();
+  std::vector<Segment> found;
+  auto block = layout.blocks.begin();
+  for (const auto& [run, stream, scope] : layout.runs) {
+    std::vector<Piece> pieces;
+    Address at = run.begin;
+    for (; block != layout.blocks.end() && block->range.begin < run.end; ++block) {
+      if (at < block->range.begin) pieces.push_back({at, block->range.begin - at});
+      pieces.push_back({block->range.begin, block->range.size(), block->size, block->is_live});
+      at = block->range.end;
+    }
+    if (at < run.end) pieces.push_back({at, run.end - at});
+    found.push_back({run.begin, run.size(), stream, scope, std::move(pieces)});
+  }
+  return found;
+}
+
+const std::atomic<std::uint64_t>& page_changes(const Pool& pool) noexcept {
+  return core_of(pool).page_changes();
+}
+
+Stats settled_stats(const Pool& pool) { return core_of(pool).settled_stats(); }
+
+std::size_t stranded_bytes(const Pool& pool) {
+  return core_of(pool).census({.ask_driver = false}).stranded;
+}
+
+std::size_t largest_request(const Pool& pool) { return core_of(pool).census({}).largest_request; }
+
+std::uint32_t set_tag(std::string_view name) { return set_current_tag(name); }
+
+std::uint32_t set_tag(std::uint32_t tag) noexcept {
+  const TagId before = current_tag();
+  if (tag < tag_count()) restore_tag(static_cast<TagId>(tag));
+  return before;
+}
+
+void share_tag() noexcept { g_shared_tag = current_tag(); }
+
+std::uint32_t shared_tag() noexcept { return g_shared_tag.load(); }
+
+}  // namespace millpond::detail::bridge

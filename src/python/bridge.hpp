@@ -1,0 +1,118 @@
+// What the Python package needs of the library beyond its public interface. The PyTorch adapter is
+// compiled on the user's machine, so this includes public headers alone.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "millpond/pool.hpp"
+
+namespace millpond::detail {
+class Timeline;
+}  // namespace millpond::detail
+
+// These symbols carry the exact release as their version, so a mismatched pair does not load.
+#pragma GCC visibility push(default)
+namespace millpond::detail::bridge {
+
+/// In the child of a fork no lock may be taken, and there is nothing to free.
+[[nodiscard]] bool is_forked_child() noexcept;
+
+inline constexpr int kMostDevices = 64;
+
+/// Throws if MILLPOND_CONF does not parse.
+void check_environment();
+/// Null unless it has been used. Opening it would start a context.
+[[nodiscard]] const Pool* open_default_pool(int device) noexcept;
+/// The current context's, or else the first with an open default pool, or else 0.
+[[nodiscard]] int usual_device();
+/// The default pool, for a library that does not say when it enables peer access: each device that
+/// is asked for here can reach the others'.
+[[nodiscard]] const Pool& pool_shared_with_peers(int device);
+
+/// Whether each block is one cuMemAlloc, which legacy IPC needs.
+[[nodiscard]] bool has_whole_blocks(const Pool& pool) noexcept;
+/// What a library gets from cudaMalloc, and has come to rely on.
+[[nodiscard]] Alignment usual_alignment(const Pool& pool) noexcept;
+
+/// The limit in force, or the device's memory if that is less.
+[[nodiscard]] std::size_t most_held(const Pool& pool) noexcept;
+/// Lowers the limit, or raises it as far as the options have it.
+void set_cap(const Pool& pool, std::size_t bytes);
+/// Releases what is idle now.
+void trim_without_waiting(const Pool& pool);
+/// Reuse waits for the next such call with that handle, or for the whole context.
+void record_stream(const Pool& pool, const Block& block, BareStream stream);
+
+/// `release` lets go of the interpreter's lock before a wait; if it returns null, it had none.
+void set_host_lock(void* (*release)(), void (*restore)(void* released));
+
+// Private pools.
+
+[[nodiscard]] Pool make_restorable(const Pool& pool);
+/// Allocates a freed block of such a pool again. Throws if any of its bytes is in use.
+[[nodiscard]] Block restore(const Pool& restorable, const Block& earlier);
+/// Lets it reuse what its captures used on several streams. None of them may be open.
+void end_captures(const Pool& restorable);
+/// What a Segment calls it. 0 is no private pool.
+[[nodiscard]] std::uint64_t scope_of(const Pool& pool) noexcept;
+/// Expires when the private pool and its graphs are gone.
+[[nodiscard]] std::weak_ptr<const void> watch(const Pool& pool);
+
+// Readings.
+
+struct Piece {
+  std::uint64_t address = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t requested = 0;  ///< 0 if it is free.
+  bool is_live = false;
+};
+
+/// Adjacent backed addresses of one stream and scope. Its pieces tile it, in order.
+struct Segment {
+  std::uint64_t address = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t stream = 0;
+  std::uint64_t scope = 0;
+  std::vector<Piece> pieces;
+};
+
+/// In address order.
+[[nodiscard]] std::vector<Segment> segments(const Pool& pool);
+/// Changes whenever a page is created, moved or released.
+[[nodiscard]] const std::atomic<std::uint64_t>& page_changes(const Pool& pool) noexcept;
+
+/// After moving on the frees whose fences have passed.
+[[nodiscard]] Stats settled_stats(const Pool& pool);
+
+// Each looks at every block.
+[[nodiscard]] std::size_t stranded_bytes(const Pool& pool);
+[[nodiscard]] std::size_t largest_request(const Pool& pool);
+
+// Tags.
+
+/// Each sets this thread's tag, and returns the one before.
+std::uint32_t set_tag(std::string_view name);
+std::uint32_t set_tag(std::uint32_t tag) noexcept;
+/// Offers this thread's present tag to threads that work on its behalf.
+void share_tag() noexcept;
+[[nodiscard]] std::uint32_t shared_tag() noexcept;
+
+// Blocks for a library that has no streams, and may have used them on any.
+
+struct StreamlessBlock {
+  Block block;
+  std::shared_ptr<Timeline> everyone;
+};
+
+/// If `may_wait` and many such frees have queued up, it first waits for the device.
+[[nodiscard]] StreamlessBlock allocate_streamless(const Pool& pool, std::size_t bytes,
+                                                  bool may_wait);
+/// Never waits.
+void deallocate(const Pool& pool, const StreamlessBlock& block);
+
+}  // namespace millpond::detail::bridge
+#pragma GCC visibility pop

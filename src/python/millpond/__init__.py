@@ -1,0 +1,63 @@
+"""One pool of CUDA memory for PyTorch, CuPy and Numba."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from . import _libraries, _native
+from ._native import Error
+from ._stats import Stats
+
+__all__ = ["Error", "Stats", "install", "stats", "tag", "trim"]
+__version__: str = _native.version
+
+
+def install(*libraries: str, options: str = "") -> tuple[str, ...]:
+    """Makes millpond the allocator of "torch", "cupy" and "numba", and returns those it set up.
+
+    With no names, it takes those that are installed. Call it before they use the GPU.
+    `options` is a string such as "limit=8GiB"; MILLPOND_CONF takes precedence over it.
+    """
+    _libraries.check_names(libraries)
+    _native.check_options()
+    # Nothing changes until all are known to be ready.
+    ready = _libraries.prepare(libraries)
+    if options:
+        _native.configure(options)
+    for library in ready.values():
+        library.install()
+    return tuple(ready)
+
+
+def stats(device: int | None = None) -> Stats:
+    """The counters of a device's pool, for all libraries together. By default, the current one."""
+    return Stats(**_native.read_stats(_native.device_in_use() if device is None else device))
+
+
+def trim(device: int | None = None, *, keep_bytes: int = 0) -> int:
+    """Gives cached memory back to the driver, and returns how many bytes that was.
+
+    With no device, it trims every pool in use, each to at most `keep_bytes` held.
+    """
+    if keep_bytes < 0:
+        raise ValueError(f"keep_bytes is {keep_bytes}, but cannot be negative")
+    devices = _native.open_devices() if device is None else [device]
+    return sum(_native.trim(each, keep_bytes) for each in devices)
+
+
+@contextlib.contextmanager
+def tag(name: str) -> Iterator[None]:
+    """Names what this thread allocates, in logs and out-of-memory errors.
+
+    PyTorch's backward passes take the main thread's tag. It also works as a decorator.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"a tag's name is a str, not {type(name).__name__}")
+    share = threading.current_thread() is threading.main_thread()
+    outer = _native.swap_tag(name, share)
+    try:
+        yield
+    finally:
+        _native.swap_tag(outer, share)

@@ -1,0 +1,297 @@
+// millpond._native. It keeps to Python's stable ABI, so one build serves every version from 3.10.
+#define Py_LIMITED_API 0x030a0000  // NOLINT(readability-identifier-naming)
+#include <Python.h>
+#include <dlfcn.h>
+
+#include <new>
+#include <string>
+#include <utility>
+
+#include "millpond/error.hpp"
+#include "python/bridge.hpp"
+#include "stats/reading.hpp"
+
+namespace millpond::detail::bridge {
+namespace {
+
+PyObject* g_error = nullptr;
+PyObject* g_out_of_memory = nullptr;
+PyTypeObject* g_memory_type = nullptr;
+PyThreadState* (*g_running_thread)() = nullptr;
+
+void* release_interpreter() {
+  PyThreadState* running = g_running_thread();
+  const bool ours = running != nullptr && running == PyGILState_GetThisThreadState();
+  return ours ? PyEval_SaveThread() : nullptr;
+}
+
+void restore_interpreter(void* released) {
+  PyEval_RestoreThread(static_cast<PyThreadState*>(released));
+}
+
+/// No catch-all: Python ends a daemon thread by unwinding it.
+template <typename Action>
+PyObject* translating(Action action) try { return action(); } catch (const OutOfMemory& error) {
+  return PyErr_Format(g_out_of_memory, "%s", error.what());
+} catch (const std::bad_alloc&) {
+  return PyErr_NoMemory();
+} catch (const std::exception& error) {
+  return PyErr_Format(g_error, "%s", error.what());
+}
+
+int read_size(PyObject* number, void* size) {
+  *static_cast<std::size_t*>(size) = PyLong_AsSize_t(number);
+  return PyErr_Occurred() == nullptr ? 1 : 0;
+}
+
+/// A block that is freed with this object.
+struct Memory {
+  PyObject_HEAD const Pool* pool;  // Null once it is freed.
+  StreamlessBlock held;            // With no timeline if it has a stream.
+  PyObject* stream;                // Keeps `handle` alive, if it is not null.
+  CUstream_st* handle;
+};
+
+/// CuPy clears `ptr` if a stream is destroyed before its object is.
+bool is_alive(const Memory& memory) {
+  if (memory.stream == nullptr) return false;
+  PyObject* number = PyObject_GetAttrString(memory.stream, "ptr");
+  const bool same = number != nullptr && PyLong_AsVoidPtr(number) == memory.handle;
+  Py_XDECREF(number);
+  PyErr_Clear();
+  return same;
+}
+
+void give_back(Memory& memory) {
+  const Pool* pool = std::exchange(memory.pool, nullptr);
+  if (pool == nullptr) return;
+  if (memory.held.everyone) return deallocate(*pool, memory.held);
+  // With the handle the free is fenced at once, and so other streams can have the block.
+  if (is_alive(memory)) return pool->deallocate(memory.held.block, BareStream{memory.handle});
+  pool->deallocate(memory.held.block);
+}
+
+void destroy_memory(PyObject* self) {
+  auto* memory = reinterpret_cast<Memory*>(self);
+  std::array<PyObject*, 3> raised{};
+  auto& [type, value, traceback] = raised;
+  PyErr_Fetch(&type, &value, &traceback);
+  try {
+    give_back(*memory);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the driver has failed.
+  }
+  PyErr_Restore(type, value, traceback);
+  memory->held.~StreamlessBlock();
+  Py_XDECREF(memory->stream);
+  PyObject_Free(self);
+  Py_DECREF(g_memory_type);
+}
+
+PyObject* free_memory(PyObject* self, PyObject* /*nothing*/) {
+  return translating([&] { return give_back(*reinterpret_cast<Memory*>(self)), Py_NewRef(Py_None); });
+}
+
+PyObject* address_of(PyObject* self, void* /*closure*/) {
+  return PyLong_FromUnsignedLongLong(reinterpret_cast<Memory*>(self)->held.block.device_ptr());
+}
+
+/// The object comes first, so that no failure can lose a block.
+template <typename Allocate>
+PyObject* make_memory(int device, Allocate allocate) {
+  PyObject* object = PyType_GenericAlloc(g_memory_type, 0);
+  if (object == nullptr) return nullptr;
+  auto* memory = reinterpret_cast<Memory*>(object);
+  new (&memory->held) StreamlessBlock;
+  PyObject* result = translating([&] {
+    const Pool& pool = pool_shared_with_peers(device);
+    allocate(pool, *memory);
+    memory->pool = &pool;
+    return object;
+  });
+  if (result == nullptr) Py_DECREF(object);
+  return result;
+}
+
+PyObject* allocate(PyObject* /*module*/, PyObject* arguments) {
+  std::size_t size = 0;
+  int device = 0;
+  std::size_t handle = 0;
+  PyObject* stream = nullptr;
+  if (PyArg_ParseTuple(arguments, "O&iO&O", read_size, &size, &device, read_size, &handle,
+                       &stream) == 0) {
+    return nullptr;
+  }
+  return make_memory(device, [&](const Pool& pool, Memory& memory) {
+    memory.handle = reinterpret_cast<CUstream_st*>(handle);  // NOLINT(performance-no-int-to-ptr)
+    memory.held.block = pool.allocate(size, BareStream{memory.handle}, usual_alignment(pool));
+    if (stream != Py_None) memory.stream = Py_NewRef(stream);
+  });
+}
+
+PyObject* allocate_for_any_stream(PyObject* /*module*/, PyObject* arguments) {
+  std::size_t size = 0;
+  int device = 0;
+  int may_wait = 0;
+  if (PyArg_ParseTuple(arguments, "O&ip", read_size, &size, &device, &may_wait) == 0) return nullptr;
+  return make_memory(device, [&](const Pool& pool, Memory& memory) {
+    memory.held = allocate_streamless(pool, size, may_wait != 0);
+  });
+}
+
+PyObject* configure(PyObject* /*module*/, PyObject* arguments) {
+  const char* options = nullptr;
+  if (PyArg_ParseTuple(arguments, "s", &options) == 0) return nullptr;
+  return translating([&] { return install(Options::parse(options)), Py_NewRef(Py_None); });
+}
+
+PyObject* check_options(PyObject* /*module*/, PyObject* /*nothing*/) {
+  return translating([] { return check_environment(), Py_NewRef(Py_None); });
+}
+
+PyObject* device_in_use(PyObject* /*module*/, PyObject* /*nothing*/) {
+  return translating([] { return PyLong_FromLong(usual_device()); });
+}
+
+PyObject* open_devices(PyObject* /*module*/, PyObject* /*nothing*/) {
+  PyObject* devices = PyList_New(0);
+  for (int device = 0; devices != nullptr && device < kMostDevices; ++device) {
+    if (open_default_pool(device) == nullptr) continue;
+    PyObject* number = PyLong_FromLong(device);
+    if (number == nullptr || PyList_Append(devices, number) != 0) Py_CLEAR(devices);
+    Py_XDECREF(number);
+  }
+  return devices;
+}
+
+/// Calls action(pool, size) for the arguments "device" or "device, size".
+template <typename Action>
+PyObject* on_pool(PyObject* arguments, Action action) {
+  int device = 0;
+  std::size_t size = 0;
+  if (PyArg_ParseTuple(arguments, "i|O&", &device, read_size, &size) == 0) return nullptr;
+  return translating([&] { return action(default_pool(device), size); });
+}
+
+PyObject* read_stats(PyObject* /*module*/, PyObject* arguments) {
+  return on_pool(arguments, [](const Pool& pool, std::size_t /*unused*/) {
+    const Stats stats = settled_stats(pool);
+    PyObject* fields = PyDict_New();
+    for (const StatsField& field : kStatsFields) {
+      if (fields == nullptr) break;
+      PyObject* value = PyLong_FromUnsignedLongLong(stats.*field.member);
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the names are literals.
+      if (value == nullptr || PyDict_SetItemString(fields, field.name.data(), value) != 0) {
+        Py_CLEAR(fields);
+      }
+      Py_XDECREF(value);
+    }
+    return fields;
+  });
+}
+
+PyObject* tabulate(PyObject* /*module*/, PyObject* fields) {
+  Stats stats;
+  for (const StatsField& field : kStatsFields) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage)
+    PyObject* value = PyDict_GetItemString(fields, field.name.data());
+    if (value != nullptr) stats.*field.member = PyLong_AsUnsignedLongLongMask(value);
+  }
+  if (PyErr_Occurred() != nullptr) return nullptr;
+  return translating([&] { return PyUnicode_FromString(to_string(stats).c_str()); });
+}
+
+PyObject* trim(PyObject* /*module*/, PyObject* arguments) {
+  return on_pool(arguments, [](const Pool& pool, std::size_t keep) {
+    return PyLong_FromSize_t(pool.trim(keep));
+  });
+}
+
+PyObject* memory_info(PyObject* /*module*/, PyObject* arguments) {
+  return on_pool(arguments, [](const Pool& pool, std::size_t /*unused*/) {
+    using Number = unsigned long long;
+    return Py_BuildValue("KK", Number{largest_request(pool)}, Number{most_held(pool)});
+  });
+}
+
+PyObject* allows_ipc(PyObject* /*module*/, PyObject* arguments) {
+  return on_pool(arguments, [](const Pool& pool, std::size_t /*unused*/) {
+    return PyBool_FromLong(has_whole_blocks(pool) ? 1 : 0);
+  });
+}
+
+/// Takes a name, or what an earlier call returned.
+PyObject* swap_tag(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* tag = nullptr;
+  int share = 0;
+  if (PyArg_ParseTuple(arguments, "Op", &tag, &share) == 0) return nullptr;
+  Py_ssize_t length = 0;
+  const char* name = PyLong_Check(tag) ? nullptr : PyUnicode_AsUTF8AndSize(tag, &length);
+  const auto number = static_cast<std::uint32_t>(PyLong_Check(tag) ? PyLong_AsLong(tag) : 0);
+  if (PyErr_Occurred() != nullptr) return nullptr;
+  return translating([&] {
+    const std::uint32_t before =
+        name != nullptr ? set_tag({name, static_cast<std::size_t>(length)}) : set_tag(number);
+    if (share != 0) share_tag();
+    return PyLong_FromUnsignedLong(before);
+  });
+}
+
+PyObject* library_path(PyObject* /*module*/, PyObject* /*nothing*/) {
+  Dl_info info{};
+  dladdr(reinterpret_cast<void*>(&usual_device), &info);
+  return PyUnicode_DecodeFSDefault(info.dli_fname);
+}
+
+PyObject* make_module() {
+  static std::array functions{
+      PyMethodDef{"allocate", allocate, METH_VARARGS},
+      PyMethodDef{"allocate_for_any_stream", allocate_for_any_stream, METH_VARARGS},
+      PyMethodDef{"allows_ipc", allows_ipc, METH_VARARGS},
+      PyMethodDef{"check_options", check_options, METH_NOARGS},
+      PyMethodDef{"configure", configure, METH_VARARGS},
+      PyMethodDef{"device_in_use", device_in_use, METH_NOARGS},
+      PyMethodDef{"library_path", library_path, METH_NOARGS},
+      PyMethodDef{"memory_info", memory_info, METH_VARARGS},
+      PyMethodDef{"open_devices", open_devices, METH_NOARGS},
+      PyMethodDef{"read_stats", read_stats, METH_VARARGS},
+      PyMethodDef{"swap_tag", swap_tag, METH_VARARGS},
+      PyMethodDef{"tabulate", tabulate, METH_O},
+      PyMethodDef{"trim", trim, METH_VARARGS},
+      PyMethodDef{}};
+  static std::array methods{PyMethodDef{"free", free_memory, METH_NOARGS}, PyMethodDef{}};
+  static std::array properties{PyGetSetDef{"address", address_of}, PyGetSetDef{}};
+  static std::array slots{PyType_Slot{Py_tp_dealloc, reinterpret_cast<void*>(destroy_memory)},
+                          PyType_Slot{Py_tp_methods, methods.data()},
+                          PyType_Slot{Py_tp_getset, properties.data()}, PyType_Slot{}};
+  static PyType_Spec memory{"millpond._native.Memory", sizeof(Memory), 0,
+                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots.data()};
+  static PyModuleDef definition{PyModuleDef_HEAD_INIT, "millpond._native", nullptr, -1,
+                                functions.data()};
+
+  PyObject* module = PyModule_Create(&definition);
+  const auto add = [&](const char* name, PyObject* value) {
+    if (module != nullptr && PyModule_AddObjectRef(module, name, value) != 0) Py_CLEAR(module);
+    return value;
+  };
+  g_error = add("Error", PyErr_NewExceptionWithDoc("millpond.Error", "What millpond raises.",
+                                                   PyExc_RuntimeError, nullptr));
+  g_out_of_memory =
+      add("OutOfMemory", PyErr_NewException("millpond._native.OutOfMemory", g_error, nullptr));
+  g_memory_type = reinterpret_cast<PyTypeObject*>(add("Memory", PyType_FromSpec(&memory)));
+  add("version", PyUnicode_FromString(MILLPOND_VERSION));
+
+  // The stable ABI has no way to ask whether this thread has the lock.
+  for (const char* name : {"_PyThreadState_UncheckedGet", "PyThreadState_GetUnchecked"}) {
+    if (void* found = dlsym(RTLD_DEFAULT, name)) {
+      g_running_thread = reinterpret_cast<PyThreadState* (*)()>(found);
+    }
+  }
+  if (g_running_thread != nullptr) set_host_lock(release_interpreter, restore_interpreter);
+  return module;
+}
+
+}  // namespace
+}  // namespace millpond::detail::bridge
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+PyMODINIT_FUNC PyInit__native() { return millpond::detail::bridge::make_module(); }

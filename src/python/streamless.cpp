@@ -1,0 +1,58 @@
+// Blocks for Numba, whose frees name no stream and so need a fence over the whole context.
+#include "pool/defaults.hpp"
+#include "preload/streams.hpp"
+#include "python/bridge.hpp"
+
+namespace millpond::detail::bridge {
+namespace {
+
+// Numba's own manager waits for the device at every tenth free, so these make it no more often.
+constexpr std::uint64_t kManyFrees = 16;
+constexpr Bytes kWorthAWait = 16 * kMiB;
+constexpr Bytes kShareOfPool = 32;
+
+/// One device's frees that no fence covers yet.
+struct Backlog {
+  std::atomic<std::uint64_t> frees{0};
+  std::atomic<Bytes> bytes{0};
+};
+
+Backlog& backlog_of(const PoolCore& pool) {
+  static std::array<Backlog, kMostDevices> backlogs;
+  return backlogs.at(static_cast<std::size_t>(pool.device()));
+}
+
+/// Only the preloaded hooks can know that no capture is open, which the event would invalidate.
+bool try_fence(Timeline& everyone) {
+  if (g_get_current_context.load() == nullptr || api().record_context == nullptr) return false;
+  const NoCapture no_capture;
+  if (no_capture && !everyone.context()->gone()) everyone.fence_context();
+  return static_cast<bool>(no_capture);
+}
+
+}  // namespace
+
+StreamlessBlock allocate_streamless(const Pool& pool, std::size_t bytes, bool may_wait) {
+  PoolCore& core = *Access::inside(pool).core;
+  const TimelinePtr everyone = unknown_timeline(core.context()->handle());
+  Backlog& backlog = backlog_of(core);
+  if (may_wait && (backlog.bytes >= core.settings().ceiling() / kShareOfPool ||
+                   (backlog.frees >= kManyFrees && backlog.bytes >= kWorthAWait))) {
+    backlog.frees = 0;
+    backlog.bytes = 0;
+    core.wait_until_passed(everyone);
+  }
+  return {pool.allocate(bytes, usual_alignment(pool)), everyone};
+}
+
+void deallocate(const Pool& pool, const StreamlessBlock& block) {
+  if (!block.block || in_forked_child()) return;
+  PoolCore& core = *Access::inside(pool).core;
+  core.deallocate_after(Access::ref(block.block), block.everyone);
+  if (try_fence(*block.everyone)) return;
+  Backlog& backlog = backlog_of(core);
+  ++backlog.frees;
+  backlog.bytes += block.block.size() + block.block.wasted_bytes();
+}
+
+}  // namespace millpond::detail::bridge

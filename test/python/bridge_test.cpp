@@ -1,0 +1,204 @@
+// What the Python package asks of the library.
+#include "python/bridge.hpp"
+
+#include <random>
+
+#include "support/rig.hpp"
+
+namespace millpond::test {
+namespace {
+
+namespace bridge = detail::bridge;
+
+void check_tiling(const Pool& pool) {
+  Bytes held = 0;
+  Bytes live = 0;
+  Address end = 0;
+  for (const bridge::Segment& segment : bridge::segments(pool)) {
+    CHECK(segment.address >= end);
+    end = segment.address;
+    for (const bridge::Piece& piece : segment.pieces) {
+      CHECK(piece.address == end);
+      end += piece.bytes;
+      live += piece.is_live ? piece.requested : 0;
+    }
+    CHECK(end == segment.address + segment.bytes);
+    held += segment.bytes;
+  }
+  CHECK(held == pool.stats().held_bytes);
+  CHECK(live == pool.stats().live_bytes);
+}
+
+}  // namespace
+
+CONTRACT_TEST("a restorable pool gives any earlier set of blocks their addresses again") {
+  const Rig rig;
+  const Pool parent = rig.pool(each_backing());
+  const Pool pool = bridge::make_restorable(parent);
+  const std::array streams{Stream{rig.gpu}, Stream{rig.gpu}};
+  std::mt19937 random{1};  // NOLINT(*-random-generator-seed)
+  std::vector<std::vector<Block>> checkpoints{{}};
+  std::vector<Block> live;
+  for (int round = 0; round < 40; ++round) {
+    for (int step = 0; step < 12; ++step) {
+      const Bytes size = 1 + random() % (Bytes{512} << random() % 15);
+      live.push_back(pool.allocate(size, streams.at(random() % 2), bridge::usual_alignment(pool)));
+      if (step % 2 == 0) continue;
+      std::swap(live[random() % live.size()], live.back());
+      pool.deallocate(live.back());
+      live.pop_back();
+    }
+    checkpoints.push_back(live);
+    for (const Block& block : std::exchange(live, {})) pool.deallocate(block);
+    parent.trim();
+    for (const Block& earlier : checkpoints[random() % checkpoints.size()]) {
+      live.push_back(bridge::restore(pool, earlier));
+      REQUIRE(live.back().data() == earlier.data());
+    }
+    validate(parent);
+  }
+  check_tiling(parent);
+}
+
+CONTRACT_TEST("a block is not restored over a live one, or into another pool") {
+  const Rig rig;
+  const Pool parent = rig.pool(each_backing());
+  const Pool pool = bridge::make_restorable(parent);
+  const Stream stream{rig.gpu};
+  const Block earlier = pool.allocate(4 * kMiB, stream);
+  pool.deallocate(earlier);
+  const Block later = pool.allocate(4 * kMiB - 1000, stream);
+  REQUIRE(overlap(earlier, later));
+  CHECK_THROWS_AS(static_cast<void>(bridge::restore(pool, earlier)), Error);
+  pool.deallocate(later);
+  for (const Pool& other : {parent, parent.make_private(), bridge::make_restorable(parent)}) {
+    CHECK_THROWS_AS(static_cast<void>(bridge::restore(other, earlier)), Error);
+  }
+  CHECK(parent.stats().live_bytes == 0);
+}
+
+CONTRACT_TEST("restoring waits for another stream that was using the bytes") {
+  Rig rig;
+  const Pool pool = bridge::make_restorable(rig.pool());
+  const Stream stream{rig.gpu};
+  const Stream other{rig.gpu};
+  const Block earlier = pool.allocate(kMiB, stream);
+  Gate gate = rig.gate(other);
+  rig.fill(earlier, 1, other);
+  pool.record_stream(earlier, other);
+  pool.deallocate(earlier);
+  gate.open_soon();
+  const Block again = bridge::restore(pool, earlier);
+  CHECK(gate.is_open());
+  rig.fill(again, 2, stream);
+  rig.expect(again, 2, stream);
+}
+
+CONTRACT_TEST("what a capture used on two streams serves the next one, but not its own") {
+  const Rig rig;
+  const Pool pool = bridge::make_restorable(rig.pool());
+  const Stream stream{rig.gpu};
+  const Stream side{rig.gpu};
+  Graph graph{stream};
+  const Block shared = pool.allocate(4 * kMiB, stream);
+  Rig::order(stream, side);
+  rig.fill(shared, 1, side);
+  pool.record_stream(shared, side);
+  pool.deallocate(shared);
+  CHECK(!overlap(shared, pool.allocate(4 * kMiB, stream)));
+  Rig::order(side, stream);
+  REQUIRE(graph.end());
+  bridge::end_captures(pool);
+  CHECK(bridge::restore(pool, shared).data() == shared.data());
+  validate(pool);
+}
+
+CONTRACT_TEST("a cap lowers the limit at once, and never raises it past the options") {
+  const Rig rig;
+  const Pool pool = rig.pool("limit=256MiB");
+  const Stream stream{rig.gpu};
+  pool.deallocate(pool.allocate(200 * kMiB, stream));
+  bridge::set_cap(pool, 64 * kMiB);
+  CHECK(pool.stats().held_bytes <= 64 * kMiB);
+  CHECK_THROWS_AS(static_cast<void>(pool.allocate(66 * kMiB, stream)), OutOfMemory);
+  bridge::set_cap(pool, kGiB);
+  CHECK(bridge::most_held(pool) == 256 * kMiB);
+  CHECK(pool.allocate(200 * kMiB, stream));
+  CHECK_THROWS_AS(static_cast<void>(pool.allocate(100 * kMiB, stream)), OutOfMemory);
+}
+
+CONTRACT_TEST("a recorded bare stream holds a block back, and may then be destroyed") {
+  Rig rig;
+  const Pool pool = rig.pool("limit=64MiB");
+  const Stream stream{rig.gpu};
+  const BareStream bare = Rig::make_bare();
+  const Block first = pool.allocate(48 * kMiB, stream);
+  Gate gate = rig.gate(bare);
+  rig.fill(first, 1, bare);
+  bridge::record_stream(pool, first, bare);
+  Rig::destroy(bare);
+  pool.deallocate(first);
+  CHECK(bridge::settled_stats(pool).pending_bytes == 48 * kMiB);
+  gate.open_soon();
+  const Block second = pool.allocate(48 * kMiB, stream);
+  CHECK(gate.is_open());
+  rig.fill(second, 2, stream);
+  rig.expect(second, 2, stream);
+}
+
+CONTRACT_TEST("a loop that records a bare stream gets its blocks back without a wait") {
+  const Rig rig;
+  const Pool pool = rig.pool();
+  const Stream stream{rig.gpu};
+  const BareStream bare = Rig::make_bare();
+  for (int round = 0; round < 50; ++round) {
+    const Block block = pool.allocate(8 * kMiB, stream);
+    bridge::record_stream(pool, block, bare);
+    pool.deallocate(block);
+    Rig::synchronize(bare);
+  }
+  CHECK(pool.stats().peak_held_bytes <= 32 * kMiB);
+  CHECK(pool.stats().waits == 0);
+  Rig::destroy(bare);
+}
+
+CONTRACT_TEST("a block with no stream is reused only after every stream, and in batches") {
+  Rig rig;
+  const Pool pool = rig.pool(each_backing());
+  const Stream unknown{rig.gpu};
+  const auto first = bridge::allocate_streamless(pool, 4 * kMiB, false);
+  const Gate gate = rig.gate(unknown);
+  rig.fill(first.block, 1, unknown);
+  bridge::deallocate(pool, first);
+  const auto second = bridge::allocate_streamless(pool, 4 * kMiB, false);
+  CHECK(!overlap(first.block, second.block));
+  gate.open();
+  bridge::deallocate(pool, second);
+  for (int round = 0; round < 160; ++round) {
+    const auto block = bridge::allocate_streamless(pool, 4 * kMiB, true);
+    rig.fill(block.block, 2, unknown);
+    bridge::deallocate(pool, block);
+  }
+  CHECK(pool.stats().peak_held_bytes <= 80 * kMiB);
+  CHECK(pool.stats().waits <= 11);
+}
+
+TEST_CASE("segments tile all that is held, through moves, small blocks and pending frees") {
+  Rig rig;
+  const Pool pool = rig.pool(each_backing());
+  const Stream stream{rig.gpu};
+  const Stream other{rig.gpu};
+  std::vector<Block> blocks;
+  for (Bytes size = 1; size < 64 * kMiB; size = size * 3 / 2 + 1) {
+    blocks.push_back(pool.allocate(size, size % 3 == 0 ? other : stream));
+  }
+  const Gate gate = rig.gate(other);
+  pool.record_stream(blocks[20], other);
+  for (std::size_t index = 0; index < blocks.size(); index += 2) pool.deallocate(blocks[index]);
+  const std::uint64_t changes = bridge::page_changes(pool);
+  CHECK(pool.allocate(100 * kMiB, stream));
+  CHECK(bridge::page_changes(pool) != changes);
+  check_tiling(pool);
+}
+
+}  // namespace millpond::test

@@ -1,0 +1,143 @@
+"""Where things are, and the driver calls that the tests share, real or simulated."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.util
+import os
+import re
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+SOURCE = HERE.parent.parent
+BUILD = Path(os.environ.get("MILLPOND_TEST_BUILD", SOURCE / "build")).resolve()
+COMMAND = BUILD / "src/cli/millpond"
+PACKAGES = BUILD / "src/python"
+SIMULATOR = BUILD / "src/sim/libcuda.so.1"
+RUNTIME = BUILD / "test/python/libsimulated_runtime.so"
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+
+def has(module):
+    return importlib.util.find_spec(module) is not None
+
+
+def is_simulated():
+    return os.environ["MILLPOND_TEST_DRIVER"] == "sim"
+
+
+@functools.cache
+def runtime():
+    """Loaded before PyTorch, it stands in for the CUDA runtime."""
+    library = ctypes.CDLL(str(RUNTIME), ctypes.RTLD_GLOBAL)
+    library.simulated_violations.restype = ctypes.c_char_p
+    return library
+
+
+@functools.cache
+def driver():
+    """The library opens the driver by the name that the simulated one has too."""
+    return ctypes.CDLL(str(SIMULATOR) if is_simulated() else "libcuda.so.1")
+
+
+def prepare():
+    driver()
+    if is_simulated() and RUNTIME.exists():
+        runtime()
+
+
+def call(name, *arguments):
+    words = [ctypes.c_uint64(each) if isinstance(each, int) else each for each in arguments]
+    status = getattr(driver(), name)(*words)
+    assert status == 0, f"{name} gave {status}"
+
+
+def make(name, *arguments):
+    """For the calls that write a handle to their first argument."""
+    handle = ctypes.c_uint64()
+    call(name, ctypes.byref(handle), *arguments)
+    return handle.value
+
+
+def enter_context(device=0):
+    call("cuInit", 0)
+    call("cuCtxSetCurrent", make("cuDevicePrimaryCtxRetain", device))
+
+
+def new_stream():
+    return make("cuStreamCreate", 1)
+
+
+def fill(address, size, word, stream):
+    call("cuMemsetD32Async", address, word, size // 4, stream)
+
+
+def copy(to, source, size, stream):
+    call("cuMemcpyDtoDAsync_v2", to, source, size, stream)
+
+
+def words_in(address, size):
+    """The different words there, once the device is idle."""
+    call("cuCtxSynchronize")
+    host = ctypes.create_string_buffer(size)
+    call("cuMemcpyDtoH_v2", host, address, size)
+    raw = host.raw
+    return {int.from_bytes(raw[:4], "little")} if raw == raw[:4] * (size // 4) else {"several"}
+
+
+@functools.cache
+def gate_kernel():
+    text = re.search(r'R"\((.*)\)"', (HERE.parent / "support/gate_kernel.hpp").read_text(), re.S)
+    module = make("cuModuleLoadData", text[1].encode())
+    return make("cuModuleGetFunction", module, b"wait_at_gate"), make("cuMemHostAlloc", 4, 2)
+
+
+@contextlib.contextmanager
+def gate(stream):
+    """Holds the stream until the end of the block, or until the function given is called."""
+    kernel, address = gate_kernel()
+    flag = ctypes.c_uint32.from_address(address)
+    flag.value = 0
+    argument = ctypes.c_uint64(address)
+    arguments = (ctypes.c_void_p * 1)(ctypes.addressof(argument))
+    call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, 0)
+    try:
+        yield functools.partial(setattr, flag, "value", 1)
+    finally:
+        flag.value = 1
+        call("cuCtxSynchronize")
+
+
+def eventually(condition):
+    end = time.monotonic() + 5
+    while not condition() and time.monotonic() < end:
+        time.sleep(0.01)
+    return condition()
+
+
+def run(*command, check=True, cwd=None, **variables):
+    paths = [variables.pop("PYTHONPATH", PACKAGES), HERE]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+    environment |= {name: str(value) for name, value in variables.items()}
+    done = subprocess.run(
+        list(map(str, command)), env=environment, cwd=cwd, capture_output=True, text=True
+    )
+    assert done.returncode == 0 or not check, done.stdout + done.stderr
+    return done
+
+
+def python(code, *, before=(), **options):
+    """Runs `code` in a new process, on the same driver."""
+    code = "import support; support.prepare()\n" + textwrap.dedent(code)
+    return run(*before, sys.executable, "-c", code, **options)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

@@ -1,0 +1,73 @@
+"""What `millpond run` does to a Python program."""
+
+import sys
+
+import pytest
+import support
+from support import COMMAND, python, run
+
+RUN = (COMMAND, "run", "--")
+
+
+@pytest.fixture
+def fake_cupy(tmp_path):
+    """As much of CuPy as installing touches."""
+    (tmp_path / "cupy/cuda").mkdir(parents=True)
+    files = {
+        "__init__": "from . import cuda",
+        "cuda/memory": "OutOfMemoryError = MemoryError",
+        "cuda/runtime": "getDevice = None; is_hip = False",
+        "cuda/__init__": "MemoryPointer = Stream = UnownedMemory = get_current_stream = None\n"
+        "allocators = []; set_allocator = allocators.append",
+    }
+    for name, text in files.items():
+        (tmp_path / f"cupy/{name}.py").write_text(text)
+    return tmp_path
+
+
+def test_a_program_without_the_libraries_imports_nothing_more():
+    code = "import sys; print(sorted(set(sys.modules) - {'sitecustomize'}), sys.path)"
+    plain = run(sys.executable, "-c", code, PYTHONPATH="/nowhere")
+    served = run(*RUN, sys.executable, "-c", code, PYTHONPATH="/nowhere")
+    assert (served.stdout, served.stderr) == (plain.stdout, "")
+
+
+def test_the_programs_own_sitecustomize_still_runs(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('mine'); value = 3")
+    code = "import sitecustomize; print(sitecustomize.value)"
+    assert run(*RUN, *RUN, sys.executable, "-c", code, PYTHONPATH=tmp_path).stdout == "mine\n3\n"
+
+
+@pytest.mark.parametrize(("flags", "count"), [((), 1), (("--preload-only",), 0)])
+def test_a_library_is_set_up_when_it_is_imported_also_in_a_child(fake_cupy, flags, count):
+    inner = (
+        "import importlib.util, sys; importlib.util.find_spec('cupy'); "
+        "assert 'millpond' not in sys.modules; import cupy; "
+        "print(len(cupy.cuda.allocators), type(cupy.__loader__).__name__, 'torch' in sys.modules)"
+    )
+    code = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {inner!r}])"
+    done = run(COMMAND, "run", *flags, "--", sys.executable, "-c", code, PYTHONPATH=fake_cupy)
+    assert (done.stdout, done.stderr) == (f"{count} SourceFileLoader False\n", "")
+
+
+def test_a_program_may_also_call_install(fake_cupy):
+    code = "import millpond; print(millpond.install('cupy', options='limit=1GiB'))"
+    done = run(*RUN, sys.executable, "-c", code, PYTHONPATH=f"{fake_cupy}:{support.PACKAGES}")
+    assert (done.stdout, done.stderr) == ("('cupy',)\n", "")
+
+
+def test_a_failure_to_set_up_is_one_message_and_the_program_goes_on(tmp_path):
+    (tmp_path / "torch.py").write_text("__version__ = '2.5.1'\nclass version: cuda = '12.4'")
+    done = run(*RUN, sys.executable, "-c", "import torch; print('on')", PYTHONPATH=tmp_path)
+    assert done.stdout == "on\n"
+    assert done.stderr.count("\n") == 1 and "and this is 2.5.1" in done.stderr
+
+
+@pytest.mark.needs("torch")
+def test_an_unchanged_script_gets_the_pytorch_allocator():
+    code = """
+        import torch
+        kept = torch.empty(1000, device="cuda")
+        print(torch.cuda.get_allocator_backend(), torch.cuda.memory_allocated())
+        """
+    assert python(code, before=RUN, PYTHONPATH="/nowhere").stdout == "millpond 4096\n"

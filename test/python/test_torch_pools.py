@@ -1,0 +1,181 @@
+"""Graph pools, MemPools and checkpoints. None of this needs a kernel."""
+
+import ctypes
+
+import pytest
+import support
+from support import MIB, fill, words_in
+from test_torch_blocks import block
+
+pytestmark = pytest.mark.needs("torch")
+
+
+def live_in(torch, pool):
+    found = []
+    for segment in torch.cuda.memory_snapshot():
+        if segment["segment_pool_id"] == pool:
+            found += [b["address"] for b in segment["blocks"] if b["state"] == "active_allocated"]
+    return sorted(found)
+
+
+def scribble(torch, size):
+    """Allocates, writes and frees, and returns the address."""
+    address = block(torch, size).data_ptr()
+    fill(address, size, 1, torch.cuda.current_stream().cuda_stream)
+    return address
+
+
+def test_a_graph_keeps_what_it_freed_until_it_is_gone(torch, installed):
+    pinned = installed.stats().pinned_bytes
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        scribble(torch, 8 * MIB)
+    canaries = [block(torch, 8 * MIB) for _ in range(12)]
+    for canary in canaries:
+        fill(canary.data_ptr(), 8 * MIB, 2, 0)
+    torch.cuda.empty_cache()
+    for _ in range(10):
+        graph.replay()
+    assert all(words_in(canary.data_ptr(), 8 * MIB) == {2} for canary in canaries)
+    assert installed.stats().pinned_bytes - pinned >= 8 * MIB
+    reserved = torch.cuda.memory_reserved()
+    del graph
+    torch.cuda.empty_cache()
+    assert installed.stats().pinned_bytes == pinned
+    assert torch.cuda.memory_reserved() < reserved
+
+
+@pytest.mark.parametrize("sharing", ["handle", "graph", "none"])
+def test_graphs_share_a_pool_only_when_asked(torch, sharing):
+    first, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    pool = torch.cuda.graph_pool_handle() if sharing == "handle" else None
+    with torch.cuda.graph(first, pool):
+        address = scribble(torch, 32 * MIB)
+    with torch.cuda.graph(second, first.pool() if sharing == "graph" else pool):
+        assert (scribble(torch, 32 * MIB) == address) == (sharing != "none")
+    del first
+    torch.cuda.empty_cache()
+    second.replay()
+    torch.cuda.synchronize()
+
+
+def test_a_block_that_a_side_stream_uses_is_not_reused_in_the_same_capture(torch):
+    first, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    side = torch.cuda.Stream()
+    with torch.cuda.graph(first):
+        shared = block(torch, 8 * MIB)
+        address = shared.data_ptr()
+        side.wait_stream(torch.cuda.current_stream())
+        fill(address, 8 * MIB, 1, side.cuda_stream)
+        shared.record_stream(side)
+        del shared
+        assert scribble(torch, 8 * MIB) != address
+        torch.cuda.current_stream().wait_stream(side)
+    first.replay()
+    reserved = torch.cuda.memory_reserved()
+    with torch.cuda.graph(second, first.pool()):
+        both = [block(torch, 8 * MIB), block(torch, 8 * MIB)]
+        fill(both[0].data_ptr(), 4, 1, torch.cuda.current_stream().cuda_stream)
+    assert address in [each.data_ptr() for each in both]
+    assert torch.cuda.memory_reserved() <= reserved
+
+
+def test_statistics_and_emptying_the_cache_leave_a_capture_valid(torch):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        kept = block(torch, MIB)
+        torch.cuda.memory_stats()
+        torch.cuda.empty_cache()
+        torch.cuda.memory_snapshot()
+        fill(kept.data_ptr(), MIB, 7, torch.cuda.current_stream().cuda_stream)
+    graph.replay()
+    assert words_in(kept.data_ptr(), MIB) == {7}
+
+
+def test_a_mempool_keeps_its_memory_to_itself(torch, installed):
+    pinned = installed.stats().pinned_bytes
+    outer, inner = torch.cuda.MemPool(), torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(outer):
+        assert outer.use_count() == 2
+        freed = block(torch, 16 * MIB).data_ptr()
+        kept = block(torch, 16 * MIB)
+        with torch.cuda.use_mem_pool(inner):
+            nested = block(torch, 100)
+    assert outer.use_count() == 1
+    assert live_in(torch, outer.id) == [freed]
+    assert live_in(torch, inner.id) == [nested.data_ptr()]
+    assert {segment["segment_pool_id"] for segment in outer.snapshot()} == {outer.id}
+    del kept
+    torch.cuda.empty_cache()
+    assert block(torch, 16 * MIB).data_ptr() != freed
+
+    fill(nested.data_ptr(), 100, 3, 0)
+    del outer, inner
+    assert installed.stats().pinned_bytes == pinned
+    assert words_in(nested.data_ptr(), 100) == {3}
+
+
+def test_a_mempool_lends_when_asked_to(torch, cap):
+    closed, lender = torch.cuda.MemPool(), torch.cuda.MemPool(use_on_oom=True)
+    for pool in (closed, lender):
+        with torch.cuda.use_mem_pool(pool):
+            address = block(torch, 64 * MIB).data_ptr()
+    cap(0)
+    lent = block(torch, 64 * MIB)
+    assert lent.data_ptr() == address
+    with pytest.raises(torch.OutOfMemoryError):
+        block(torch, 64 * MIB)
+
+
+def test_a_mempool_with_its_own_allocator_uses_it(torch, installed):
+    segments = set()
+
+    @ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+    def take(size, *_):
+        segments.add(address := support.make("cuMemAlloc_v2", size))
+        return address
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+    def give(address, *_):
+        segments.remove(address)
+        support.call("cuMemFree_v2", address)
+
+    functions = [ctypes.cast(each, ctypes.c_void_p).value for each in (take, give)]
+    allocator = torch._C._cuda_customAllocator(*functions)
+    pool = torch.cuda.MemPool(allocator)
+    allocated, served = torch.cuda.memory_allocated(), installed.stats().allocations
+    reserved = torch.cuda.memory_reserved()
+    with torch.cuda.use_mem_pool(pool):
+        tensor = block(torch, 32 * MIB)
+    tensor.record_stream(torch.cuda.Stream())
+    assert segments == {tensor.data_ptr()} == set(live_in(torch, pool.id))
+    assert installed.stats().allocations == served
+    assert torch.cuda.memory_allocated() - allocated == 32 * MIB
+    assert torch.cuda.memory_reserved() - reserved == 32 * MIB
+    del tensor, pool
+    torch.cuda.empty_cache()
+    assert not segments
+
+
+def test_a_checkpoint_puts_a_pool_back(torch):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        tensors = [block(torch, size) for size in (8, 600, 40_000, 3 * MIB, 8, 9 * MIB)]
+        scribble(torch, 1024)
+    del tensors[1]
+    addresses = sorted(each.data_ptr() for each in tensors)
+    state = torch._C._cuda_getCheckpointState(0, graph.pool())
+    del tensors
+
+    second = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(second, graph.pool()):
+        stale = block(torch, 12 * MIB)
+        scribble(torch, 1024)
+    assert not torch._C._cuda_checkPoolLiveAllocations(0, graph.pool(), set(addresses))
+    torch._C._cuda_setCheckpointPoolState(0, state, [stale.untyped_storage()._cdata], [])
+    assert torch._C._cuda_checkPoolLiveAllocations(0, graph.pool(), set(addresses))
+    assert live_in(torch, graph.pool()) == addresses
+    for address in addresses:
+        torch._C._cuda_cudaCachingAllocator_raw_delete(address)
+    assert live_in(torch, graph.pool()) == []
+    assert torch._C._has_Standard_Deleter(block(torch, 1).untyped_storage()._cdata)
