@@ -28,12 +28,13 @@ class Job:
     batch: int
     batch_step: int = 0  # In the search for the largest batch, if it has one.
     limit: float = 0  # Over peak live, if it is also run under one.
+    together: bool = False  # Its first passes mostly compile, and on one stream; they run at once.
 
 
 JOBS = {
     "gpt2_fixed": Job(20, 8),
-    "llama_lora_varlen": Job(50, 8, batch_step=1),
-    "llama_generate": Job(6, 64, batch_step=4),
+    "llama_lora_varlen": Job(50, 8, batch_step=1, together=True),
+    "llama_generate": Job(6, 64, batch_step=4, together=True),
     "resnet_multiscale": Job(40, 96),
     "bert_four_streams": Job(240, 192, limit=1.25),
 }
@@ -70,8 +71,14 @@ class Worker:
         self.process.communicate()
 
 
+def ask_at_once(workers: list[Worker], method: str, *arguments: object) -> list[Any]:
+    for worker in workers:
+        worker.send(method, *arguments)
+    return [worker.answer() for worker in workers]
+
+
 class Comparison:
-    """Only one worker uses the GPU at a time, and they take turns, so that drift is shared."""
+    """A timed pass has the GPU to itself, and the workers take turns, so that drift is shared."""
 
     def __init__(self, name: str, backends: list[str]) -> None:
         self.name, self.job = name, JOBS[name]
@@ -80,15 +87,19 @@ class Comparison:
         self.limited = Worker("millpond") if self.job.limit else None
 
     def run(self, passes: int, cap: int) -> dict[str, Any]:
-        starting = [self.twin, *self.workers.values()]
-        for worker in starting:
-            worker.send("start", self.name, self.job.batch, "")
-        for worker in starting:
-            worker.answer()
-        result: dict[str, Any] = {"twin": self.twin.ask("one_pass")}
-        self.twin.end()
-        result["passes"] = {backend: [] for backend in self.workers}
-        for _ in range(1 + passes):
+        everyone = [self.twin, *self.workers.values()]
+        ask_at_once(everyone, "start", self.name, self.job.batch, "")
+        if self.job.together:
+            twin, *first = ask_at_once(everyone, "one_pass")
+            self.twin.end()
+        else:
+            twin = self.twin.ask("one_pass")
+            self.twin.end()
+            first = [worker.ask("one_pass") for worker in self.workers.values()]
+        result: dict[str, Any] = {"twin": twin, "passes": {}}
+        for backend, reading in zip(self.workers, first, strict=True):
+            result["passes"][backend] = [reading]
+        for _ in range(passes):
             for backend, worker in self.workers.items():
                 result["passes"][backend].append(worker.ask("one_pass"))
         for worker in self.workers.values():

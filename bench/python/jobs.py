@@ -132,6 +132,8 @@ def bert_four_streams(batch: int) -> Pass:
 
 def build(name: str, batch: int) -> Pass:
     random.seed(1)
+    if name != "resnet_multiscale":
+        random.getrandbits(32)  # Importing transformers drew this when the traces were recorded.
     torch.manual_seed(1)
     job: Callable[[int], Pass] = globals()[name]
     return job(batch)

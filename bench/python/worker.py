@@ -58,13 +58,17 @@ class Worker:
     def fits(self, job: str, batch: int, cap: int) -> bool:
         """The rest of the card is taken, which is a cap that means the same to every allocator."""
         self.clear()
+        # cuDNN's attention compiles for each new shape, which would take many minutes.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         driver, ballast = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
         size = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - cap
         if driver.cuMemAlloc_v2(ctypes.byref(ballast), ctypes.c_size_t(size)) != 0:
             raise RuntimeError(f"cannot take {size} bytes of the card")
         try:
             jobs.build(job, batch)()
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if "out of memory" not in str(error) and "ALLOC_FAILED" not in str(error):
+                raise
             return False
         finally:
             driver.cuMemFree_v2(ballast)

@@ -181,7 +181,7 @@ class Heap {
   void remove_slab(Index slab) noexcept;
 
   Carving carving_;
-  bool small_tiers_;  ///< Whether slabs and the buddy are used.
+  bool small_tiers_;         ///< Whether slabs and the buddy are used.
   bool any_recent_ = false;  ///< May be true though they have all been taken again.
   Stamp newest_ = kPassed;
   Index kept_region_ = kNone;  ///< The one region that is empty, if any.

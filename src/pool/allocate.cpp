@@ -124,7 +124,7 @@ Outcome PoolCore::serve(const Order& order, Patience patience) {
 Outcome PoolCore::serve_uncapped(const Order& order, Patience patience) {
   if (order.want.request.size > settings_.ceiling()) {
     return settings_.limit_in_force() < settings_.device_memory ? Outcome::at_limit
-                                                           : Outcome::device_full;
+                                                                : Outcome::device_full;
   }
   Attempt last = attempt(order);
   if (last.outcome == Outcome::served) return last.outcome;

@@ -54,7 +54,9 @@ Bytes Miss::largest_now() {
   return largest_request(store_, cache_, want_.request, room_);
 }
 
-Bytes Miss::under_limit() const { return excess(settings_.limit_in_force(), store_.counters().held); }
+Bytes Miss::under_limit() const {
+  return excess(settings_.limit_in_force(), store_.counters().held);
+}
 
 Bytes Miss::on_device() const { return excess(context_.free_memory(), settings_.headroom.bytes); }
 

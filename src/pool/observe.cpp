@@ -32,9 +32,10 @@ void PoolCore::start_monitor(const DeviceInfo& device) {
   std::unique_lock lock{mutex_};
   if (settings_.outputs.log || settings_.outputs.metrics) look_at_device();
   lock.unlock();
-  auto monitor = Monitor::start(
-      settings_.outputs, {0, device_, device.name, device.memory, options, settings_.limit_in_force()},
-      {[this] { return stats(); }, [this](Census what) { return census(what); }});
+  auto monitor =
+      Monitor::start(settings_.outputs,
+                     {0, device_, device.name, device.memory, options, settings_.limit_in_force()},
+                     {[this] { return stats(); }, [this](Census what) { return census(what); }});
   lock.lock();
   monitor_ = std::move(monitor);
 }

@@ -51,7 +51,7 @@ struct Settings {
   std::chrono::milliseconds max_wait = std::chrono::seconds{10};
   Outputs outputs;
 
-  Bytes device_memory = 0;  ///< Not an option: on_device fills it in.
+  Bytes device_memory = 0;     ///< Not an option: on_device fills it in.
   Adjustable cap{kUnlimited};  ///< Nor is this: a framework's own limit, which it may change.
 
   [[nodiscard]] Bytes limit_in_force() const noexcept { return std::min(limit.bytes, cap.get()); }

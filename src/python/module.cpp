@@ -31,7 +31,9 @@ void restore_interpreter(void* released) {
 
 /// No catch-all: Python ends a daemon thread by unwinding it.
 template <typename Action>
-PyObject* translating(Action action) try { return action(); } catch (const OutOfMemory& error) {
+PyObject* translating(Action action) try {
+  return action();
+} catch (const OutOfMemory& error) {
   return PyErr_Format(g_out_of_memory, "%s", error.what());
 } catch (const std::bad_alloc&) {
   return PyErr_NoMemory();
@@ -88,7 +90,8 @@ void destroy_memory(PyObject* self) {
 }
 
 PyObject* free_memory(PyObject* self, PyObject* /*nothing*/) {
-  return translating([&] { return give_back(*reinterpret_cast<Memory*>(self)), Py_NewRef(Py_None); });
+  return translating(
+      [&] { return give_back(*reinterpret_cast<Memory*>(self)), Py_NewRef(Py_None); });
 }
 
 PyObject* address_of(PyObject* self, void* /*closure*/) {
@@ -132,7 +135,8 @@ PyObject* allocate_for_any_stream(PyObject* /*module*/, PyObject* arguments) {
   std::size_t size = 0;
   int device = 0;
   int may_wait = 0;
-  if (PyArg_ParseTuple(arguments, "O&ip", read_size, &size, &device, &may_wait) == 0) return nullptr;
+  if (PyArg_ParseTuple(arguments, "O&ip", read_size, &size, &device, &may_wait) == 0)
+    return nullptr;
   return make_memory(device, [&](const Pool& pool, Memory& memory) {
     memory.held = allocate_streamless(pool, size, may_wait != 0);
   });

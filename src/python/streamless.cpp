@@ -1,4 +1,6 @@
 // Blocks for Numba, whose frees name no stream and so need a fence over the whole context.
+#include <dlfcn.h>
+
 #include "pool/defaults.hpp"
 #include "preload/streams.hpp"
 #include "python/bridge.hpp"
@@ -22,9 +24,21 @@ Backlog& backlog_of(const PoolCore& pool) {
   return backlogs.at(static_cast<std::size_t>(pool.device()));
 }
 
+/// The preload connects to the hooks at its first call, which may be yet to come.
+bool hooks_see_captures() {
+  static const bool answer = [] {
+    void* hook = dlsym(RTLD_DEFAULT, MILLPOND_SYMBOL(cuMemGetInfo));
+    std::size_t free = 0;
+    std::size_t total = 0;
+    if (hook != nullptr) reinterpret_cast<decltype(&cuMemGetInfo)>(hook)(&free, &total);
+    return g_get_current_context.load() != nullptr;
+  }();
+  return answer;
+}
+
 /// Only the preloaded hooks can know that no capture is open, which the event would invalidate.
 bool try_fence(Timeline& everyone) {
-  if (g_get_current_context.load() == nullptr || api().record_context == nullptr) return false;
+  if (api().record_context == nullptr || !hooks_see_captures()) return false;
   const NoCapture no_capture;
   if (no_capture && !everyone.context()->gone()) everyone.fence_context();
   return static_cast<bool>(no_capture);

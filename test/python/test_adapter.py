@@ -160,9 +160,9 @@ def test_each_device_has_its_own_pool_and_an_unused_one_no_context():
         assert not torch._C._cuda_hasPrimaryContext(0)
 
         tensors[0].copy_(tensors[1])
-        support.copy(tensors[0].data_ptr(), tensors[2].data_ptr(), 1 << 20, 0)
+        tensors[2].copy_(tensors[0])
         del tensors
         torch.cuda.empty_cache()
         assert millpond.stats(2).held_bytes == 0
-        assert not support.runtime().simulated_violations()
+        assert not (seen := support.runtime().simulated_violations()), seen
         """)

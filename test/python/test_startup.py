@@ -63,6 +63,23 @@ def test_a_failure_to_set_up_is_one_message_and_the_program_goes_on(tmp_path):
     assert done.stderr.count("\n") == 1 and "and this is 2.5.1" in done.stderr
 
 
+def test_a_free_with_no_stream_gets_a_fence_at_once_unless_a_capture_is_open():
+    code = """
+        import ctypes, millpond
+        support.enter_context()
+        def churn():
+            for _ in range(40):
+                millpond._native.allocate_for_any_stream(16 << 20, 0, True)
+            return millpond.stats().waits
+        capturing = support.new_stream()
+        print(churn())
+        support.call("cuStreamBeginCapture_v2", capturing, 2)
+        print(churn() > 0)
+        support.call("cuStreamEndCapture", capturing, ctypes.byref(ctypes.c_void_p()))
+        """
+    assert python(code, before=RUN).stdout == "0\nTrue\n"
+
+
 @pytest.mark.needs("torch")
 def test_an_unchanged_script_gets_the_pytorch_allocator():
     code = """

@@ -135,7 +135,8 @@ class Blocks {
     const auto allocation = allocations_.find(pointer);
     TORCH_CHECK(allocation, "invalid device pointer: ", pointer);
     if (!allocation->block) {
-      c10::DataPtr lent{pointer, pointer, previous_.raw_deleter(), {c10::kCUDA, allocation->device}};
+      c10::DataPtr lent{
+          pointer, pointer, previous_.raw_deleter(), {c10::kCUDA, allocation->device}};
       const std::unique_ptr<c10::DataPtr, void (*)(c10::DataPtr*)> keep{
           &lent, [](c10::DataPtr* borrowed) { borrowed->release_context(); }};
       return previous_.recordStream(lent, stream);
@@ -181,8 +182,9 @@ class Blocks {
   }
 
   static void take(const Device& on, const Pool& pool, const Stream* attached, Allocation& into) {
-    into.block = attached != nullptr ? pool.allocate(into.size, *attached, on.alignment)
-                                     : pool.allocate(into.size, BareStream{into.stream}, on.alignment);
+    into.block = attached != nullptr
+                     ? pool.allocate(into.size, *attached, on.alignment)
+                     : pool.allocate(into.size, BareStream{into.stream}, on.alignment);
     into.pointer = into.block.data();
   }
 

@@ -44,7 +44,8 @@ class Reserve {
       Stat& active = stats.active_bytes[type];
       active.current += static_cast<std::int64_t>(now.pending_bytes);
       active.freed -= std::min(active.freed, static_cast<std::int64_t>(now.pending_bytes));
-      most_active_[type] = active.peak = std::max({active.peak, active.current, most_active_[type]});
+      most_active_[type] = active.peak =
+          std::max({active.peak, active.current, most_active_[type]});
     }
     stats.max_split_size = -1;
     return stats;
@@ -89,7 +90,8 @@ class Reserve {
   std::size_t read_locked(const Stats& now, const Allocations::Counts& counts,
                           std::size_t elsewhere) {
     // Programs take reserved less allocated for memory that they can have.
-    const std::size_t others = now.live_bytes - std::min<std::size_t>(now.live_bytes, counts.in_pool);
+    const std::size_t others =
+        now.live_bytes - std::min<std::size_t>(now.live_bytes, counts.in_pool);
     const auto allocated = static_cast<std::size_t>(counts.rounded[0].current);
     const std::size_t reserved = std::max(now.held_bytes - others + elsewhere, allocated);
     move_to(stats_.reserved_bytes, reserved);
