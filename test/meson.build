@@ -2,6 +2,7 @@ subdir('cli')
 subdir('toolkit')
 subdir('preload')
 subdir('python')
+subdir('fuzz')
 
 tests = executable(
   'millpond-tests',

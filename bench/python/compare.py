@@ -107,7 +107,9 @@ class Comparison:
 
         live = result["twin"]["live"]
         if self.limited:
-            self.limited.ask("start", self.name, self.job.batch, f"limit={int(live * self.job.limit)}")
+            self.limited.ask(
+                "start", self.name, self.job.batch, f"limit={int(live * self.job.limit)}"
+            )
             result["limited"] = [self.limited.ask("one_pass") for _ in range(2)]
             self.limited.end()
         if cap and self.job.batch_step:
@@ -141,7 +143,9 @@ def report(name: str, result: dict[str, Any]) -> None:
     live, passes = result["twin"]["live"], result["passes"]
     expected = passes["default"][0]["value"]
     print(f"\n{name}: peak live {live // MIB} MiB; the default gives {expected!r}", end="")
-    print(" twice" if result["twin"]["value"] == expected else f", then {result['twin']['value']!r}")
+    print(
+        " twice" if result["twin"]["value"] == expected else f", then {result['twin']['value']!r}"
+    )
     print(f"{'':16} held/live  at the end  ms/step  over default (range)     batch  result")
     default_times = [each["seconds"] for each in passes["default"][1:]]
     for backend, (first, *warm) in passes.items():
@@ -155,15 +159,13 @@ def report(name: str, result: dict[str, Any]) -> None:
             f"  {'the same' if first['value'] == expected else repr(first['value'])}"
         )
     first, last = passes["millpond"][0]["pool"], passes["millpond"][-1]["pool"]
-    print(
-        f"millpond waited {last['waits']} times, and moved {first['pages_moved']} pages in the first"
-        f" pass and {last['pages_moved'] - first['pages_moved']} after it"
-    )
+    moved = first["pages_moved"], last["pages_moved"] - first["pages_moved"]
+    print(f"millpond: {last['waits']} waits; {moved[0]} pages moved, and then {moved[1]}")
     if "limited" in result:
         cold, warm = result["limited"]
         print(
-            f"under a limit of {JOBS[name].limit} times live it held {warm['held'] / live:.3f}, took"
-            f" {warm['seconds'] / statistics.median(default_times):.3f} of the default's time and gave"
+            f"under a limit of {JOBS[name].limit} times live: held {warm['held'] / live:.3f},"
+            f" {warm['seconds'] / statistics.median(default_times):.3f} of the default's time,"
             f" {'the same' if cold['value'] == expected else repr(cold['value'])}"
         )
     sys.stdout.flush()

@@ -72,7 +72,9 @@ def llama_lora_varlen(batch: int) -> Pass:
 
 def llama_generate(batch: int) -> Pass:
     model = llama().eval()
-    shapes = [(random.choice([1, 2, 3, 4]) * batch // 4, random.randint(200, 1500)) for _ in range(6)]
+    shapes = [
+        (random.choice([1, 2, 3, 4]) * batch // 4, random.randint(200, 1500)) for _ in range(6)
+    ]
 
     def run() -> float:
         for shape in shapes:

@@ -12,9 +12,8 @@ import time
 from typing import Any
 
 import jobs
-import torch
-
 import millpond
+import torch
 
 
 class Worker:

@@ -50,6 +50,20 @@ page_source = configure_file(
   },
 )
 
+# Argument parsing and printing gain nothing from the time it takes to optimise them.
+report_output = static_library(
+  'report_output',
+  'report/address_map.cpp',
+  'report/advice.cpp',
+  'report/json_output.cpp',
+  'report/text_output.cpp',
+  'report/words.cpp',
+  page_source,
+  cpp_args: version_define,
+  dependencies: [internals, json],
+  override_options: ['optimization=0'],
+)
+
 command = executable(
   'millpond',
   'fit.cpp',
@@ -58,18 +72,12 @@ command = executable(
   'replay_command.cpp',
   'report_command.cpp',
   'run_command.cpp',
-  'report/address_map.cpp',
-  'report/advice.cpp',
   'report/follow.cpp',
-  'report/json_output.cpp',
   'report/page_file.cpp',
-  'report/text_output.cpp',
-  'report/words.cpp',
   page_source,
   cpp_args: version_define,
   dependencies: [internals, cli11, json],
-  link_with: [report_core, cli_support, library],
-  # Argument parsing and printing gain nothing from the time it takes to optimise them.
+  link_with: [report_output, report_core, cli_support, library],
   override_options: ['optimization=0'],
   link_args: wheel ? ['-Wl,-rpath,$ORIGIN' / bin_to_lib] : [],
   install: true,

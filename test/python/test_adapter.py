@@ -9,7 +9,7 @@ import pytest
 import support
 from support import python, run
 
-# `./dev test` puts the headers and the two libraries of each supported end there.
+# `./dev torch-headers` puts the headers and the two libraries of each supported end there.
 RELEASES = sorted((support.SOURCE / ".deps").glob("c10-*/torch"))
 
 LOAD = """

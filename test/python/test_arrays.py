@@ -114,7 +114,7 @@ def test_cupy_raises_its_own_error_after_collecting_cycles(cupy, cap):
         kept = cupy.empty(80 * MIB, cupy.uint8)
     finally:
         gc.enable()
-    with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="millpond: .*the limit is"):
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match=r"millpond: .*the limit is"):
         cupy.empty(80 * MIB, cupy.uint8)
     assert kept.nbytes + cupy.empty(0).nbytes == 80 * MIB
 

@@ -4,12 +4,11 @@ import os
 import sys
 import threading
 
+import millpond
 import pytest
 import support
-from support import MIB, python, run
-
-import millpond
 from millpond import _native
+from support import MIB, python, run
 
 simulated = pytest.mark.simulated
 

@@ -107,4 +107,6 @@ def test_the_profiler_sees_allocations(torch):
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
         kept = block(torch, MIB)
-    assert [e.device_memory_usage for e in profile.events() if e.name == "aten::empty"] == [len(kept)]
+    assert [e.device_memory_usage for e in profile.events() if e.name == "aten::empty"] == [
+        len(kept)
+    ]

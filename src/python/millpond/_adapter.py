@@ -55,7 +55,7 @@ def _runtime_major(folder: Path) -> str | None:
 
 
 def _cuda_headers(torch: Torch) -> list[Path]:
-    """Those of PyTorch's own CUDA. NVIDIA's runtime wheel lacks crt/, which any version can lend."""
+    """Those of PyTorch's own CUDA. NVIDIA's runtime wheel lacks crt/, which any version lends."""
     major = torch.cuda.split(".")[0]
     packages = [torch.folder.parent, *map(Path, sys.path)]
     toolkits = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH")]
@@ -104,7 +104,9 @@ def _file_name(torch: Torch) -> str:
 def _cache() -> Path:
     if named := os.environ.get("MILLPOND_CACHE"):
         return Path(named).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "millpond")
+    # Path.home raises for a user with no home, as in some containers.
+    usual = os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(os.environ.get("XDG_CACHE_HOME") or usual, "millpond").absolute()
 
 
 @contextlib.contextmanager

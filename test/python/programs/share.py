@@ -1,8 +1,7 @@
 """Sends the second of two CUDA tensors to another process, which adds to it."""
 
-import torch
-
 import millpond
+import torch
 
 millpond.install("torch")
 

@@ -49,7 +49,11 @@ def _set_up(name: str) -> None:
             return
     except Exception as error:
         sys.stderr.write(
-            "millpond: " + name + " keeps its own allocator, on top of millpond's: " + str(error) + "\n"
+            "millpond: "
+            + name
+            + " keeps its own allocator, on top of millpond's: "
+            + str(error)
+            + "\n"
         )
 
 
@@ -84,7 +88,9 @@ class Finder:
         self._asking.add(name)
         try:
             finders = [each for each in sys.meta_path if hasattr(each, "find_spec")]
-            spec = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
+            spec = next(
+                filter(None, (each.find_spec(name, path, target) for each in finders)), None
+            )
         finally:
             self._asking.discard(name)
         if spec is not None and spec.loader is not None:
