@@ -10,7 +10,7 @@
 #include "driver/context.hpp"
 #include "driver/device.hpp"
 #include "placement/heap.hpp"
-#include "placement/range.hpp"
+#include "placement/range_set.hpp"
 
 namespace millpond::detail {
 
@@ -56,6 +56,11 @@ struct Plan {
   Bytes created_bytes = 0;
   Range spare;          ///< Addresses to keep for the result.
   Address old_end = 0;  ///< Of the block whose spare addresses those replace.
+
+  /// Also to take `consumed` out of a list, to queue the aliases, and to share out the result.
+  [[nodiscard]] std::size_t nodes_to_carry_out() const noexcept {
+    return 6 * steps.size() + 4 * consumed.size() + 2 * SpareNodes::kForOneStep;
+  }
 };
 
 struct BackingCounters {
@@ -93,7 +98,8 @@ class Backing {
   /// Gives up the spare addresses of the growable block that ends at `end`.
   virtual void drop_spare(Address /*end*/) {}
 
-  /// All or nothing. Each step's source stays mapped as an alias until drop_alias.
+  /// All or nothing. Each step's source stays mapped as an alias until drop_alias. Reserve
+  /// nodes_to_carry_out first.
   virtual Range carry_out(const Plan& plan) = 0;
 
   /// False if the driver refused; try again later.
@@ -103,8 +109,8 @@ class Backing {
   virtual bool reserve_addresses(Request /*request*/) { return false; }
 
   /// Gives back the pages that lie wholly in `idle`, which nothing can still be using, until
-  /// held is down to `goal`. Returns their addresses.
-  virtual std::vector<Range> release(std::span<const Range> idle, Bytes goal) = 0;
+  /// held is down to `goal`. Removes each from `listed` as it goes.
+  virtual void release(std::span<const Range> idle, Bytes goal, RangeSet& listed) = 0;
 
   /// How much of `idle` is of use to a request only by being released to make room.
   [[nodiscard]] virtual Bytes tradable(std::span<const Range> /*idle*/) const { return 0; }

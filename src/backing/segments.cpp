@@ -29,7 +29,7 @@ Range SegmentBacking::carry_out(const Plan& plan) {
   return {begin, begin + plan.created_bytes, begin};
 }
 
-std::vector<Range> SegmentBacking::release(std::span<const Range> idle, Bytes goal) {
+void SegmentBacking::release(std::span<const Range> idle, Bytes goal, RangeSet& listed) {
   std::vector<Range> released;
   Bytes held = counters_.held - releasing_bytes();
   for (const Range& free : idle) {
@@ -38,8 +38,11 @@ std::vector<Range> SegmentBacking::release(std::span<const Range> idle, Bytes go
     released.push_back(free);
   }
   free_segments(released);
-  for (const Range& segment : released) segments_.erase(segment.begin);
-  return released;
+  // Each is a whole range of the list, so this takes no node.
+  for (const Range& segment : released) {
+    segments_.erase(segment.begin);
+    listed.remove(segment);
+  }
 }
 
 Bytes SegmentBacking::tradable(std::span<const Range> idle) const {

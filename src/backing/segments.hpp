@@ -1,7 +1,6 @@
 // The backings whose memory stays where the driver put it: mempool and direct.
 #pragma once
 
-#include <map>
 #include <memory>
 
 #include "backing/backing.hpp"
@@ -13,7 +12,7 @@ class SegmentBacking : public Backing {
  public:
   [[nodiscard]] Plan plan(Request request, const Offers& offers, const Terms& terms) const final;
   Range carry_out(const Plan& plan) final;
-  std::vector<Range> release(std::span<const Range> idle, Bytes goal) final;
+  void release(std::span<const Range> idle, Bytes goal, RangeSet& listed) final;
   [[nodiscard]] Bytes tradable(std::span<const Range> idle) const final;
   [[nodiscard]] Bytes bytes_touched_by(std::span<const Range> ranges) const final {
     return bytes_touched(segments_, ranges, [](Bytes size) { return size; });
@@ -36,7 +35,7 @@ class SegmentBacking : public Backing {
  private:
   [[nodiscard]] bool is_segment(const Range& range) const;
 
-  std::map<Address, Bytes> segments_;
+  NodeMap<Address, Bytes> segments_;
 };
 
 std::unique_ptr<Backing> make_mempool_backing(const ContextPtr& context);

@@ -109,6 +109,7 @@ bool VmmBacking::drop_alias(Address source) {
 }
 
 bool VmmBacking::reserve_addresses(Request request) {
+  SpareNodes::reserve();
   const Bytes least = align_up(request.padded_size(), granule_);
   const Bytes most = excess(kMostAddresses * device_memory_, counters_.addresses);
   for (Bytes size = std::min(std::max(kFirstReservation * device_memory_, least), most);
@@ -125,25 +126,24 @@ bool VmmBacking::reserve_addresses(Request request) {
   return false;
 }
 
-std::vector<Range> VmmBacking::release(std::span<const Range> idle, Bytes goal) {
-  std::vector<Range> released;
+void VmmBacking::release(std::span<const Range> idle, Bytes goal, RangeSet& listed) {
   finish_releases();
   for (const Range& free : idle) {
     auto page = pages_.lower_bound(free.begin);
     while (page != pages_.end() && range_of(*page).end <= free.end && counters_.held > goal) {
+      SpareNodes::reserve();
       const bool aliased = page->second.memory().use_count() > 1;
       if (aliased || !page->second.unmap()) {
         ++page;
         continue;
       }
-      released.push_back(range_of(*page));
-      holes_.add(released.back());
+      listed.remove(range_of(*page));
+      holes_.add(range_of(*page));
       unmapped_.push_back(page->second.memory());
       page = pages_.erase(page);
       finish_releases();
     }
   }
-  return released;
 }
 
 void VmmBacking::finish_releases() {
@@ -174,6 +174,7 @@ bool VmmBacking::owns(Address address) const {
 void VmmBacking::retire(Range range) {
   // A program that resets without end must not use up all the addresses.
   if (retired_ > kMostAddresses / 2 * device_memory_) return;
+  SpareNodes::reserve();
   const Bytes before = holes_.bytes();
   holes_.remove({align_down(range.begin, granule_), align_up(range.end, granule_)});
   retired_ += before - holes_.bytes();

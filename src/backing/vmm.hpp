@@ -24,7 +24,7 @@ class VmmBacking final : public Backing {
   Range carry_out(const Plan& plan) override;
   bool drop_alias(Address source) override;
   bool reserve_addresses(Request request) override;
-  std::vector<Range> release(std::span<const Range> idle, Bytes goal) override;
+  void release(std::span<const Range> idle, Bytes goal, RangeSet& listed) override;
   [[nodiscard]] bool is_releasing() const noexcept override { return !unmapped_.empty(); }
   void finish_releases() override;
   void enable_peer_access(const ContextPtr& peer) override;
@@ -52,8 +52,8 @@ class VmmBacking final : public Backing {
   // Destroyed from the last: mappings go before their addresses.
   std::map<Address, std::unique_ptr<Reservation>> reservations_;
   RangeSet holes_;
-  std::map<Address, Range> spares_;  ///< Unbacked too, but each kept for the block before it.
-  std::vector<std::shared_ptr<PhysicalMemory>> unmapped_;  ///< The driver refused their release.
+  NodeMap<Address, Range> spares_;  ///< Unbacked too, but each kept for the block before it.
+  NodeList<std::shared_ptr<PhysicalMemory>> unmapped_;  ///< The driver refused their release.
   PageTable aliases_;
   PageTable pages_;
 };

@@ -19,10 +19,10 @@ bool free_something() noexcept {
 }
 
 std::shared_future<bool> run_detached(ContextPtr context, std::function<bool()> calls) {
-  std::promise<bool> promise;
-  std::shared_future<bool> result = promise.get_future();
-  std::thread{[context = std::move(context), calls = std::move(calls),
-               promise = std::move(promise)]() mutable {
+  // A promise that is broken allocates, in a destructor; so this one is always kept.
+  const auto promise = std::make_shared<std::promise<bool>>();
+  std::shared_future<bool> result = promise->get_future();
+  auto run = [context = std::move(context), calls = std::move(calls), promise]() mutable {
     bool succeeded = false;
     try {
       // Dropped before the result is set: after that the process may be exiting.
@@ -33,8 +33,14 @@ std::shared_future<bool> run_detached(ContextPtr context, std::function<bool()> 
     } catch (const std::exception&) {
       succeeded = false;
     }
-    promise.set_value(succeeded);
-  }}.detach();
+    promise->set_value(succeeded);
+  };
+  try {
+    std::thread{std::move(run)}.detach();
+  } catch (...) {
+    promise->set_value(false);
+    throw;
+  }
   return result;
 }
 

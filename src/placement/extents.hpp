@@ -1,12 +1,12 @@
 // Exact-size placement with good fit and coalescing, over ranges that come and go.
 #pragma once
 
-#include <map>
 #include <vector>
 
 #include "placement/bins.hpp"
 #include "placement/node_pool.hpp"
 #include "placement/range.hpp"
+#include "placement/spare_nodes.hpp"
 
 namespace millpond::detail {
 
@@ -44,6 +44,11 @@ class Extents {
   Index add_taken(Range range);
   /// Gives up an extent, free or taken. Other FreeExtents stay valid.
   void withdraw(Index index);
+
+  /// An add takes three nodes at most, and a withdrawal two; each also takes two spare ones.
+  void reserve(Index nodes) { nodes_.reserve(nodes); }
+  void set_aside(Index nodes) noexcept { nodes_.set_aside(nodes); }
+  void put_back() noexcept { nodes_.put_back(); }
 
   /// The free extents of about `least` bytes or more, in address order.
   [[nodiscard]] std::vector<FreeExtent> free_extents(Bytes least, RunEnds run_ends) const;
@@ -86,8 +91,8 @@ class Extents {
 
   NodePool<Node> nodes_;
   Bins bins_;
-  std::map<Address, Index> run_starts_;
-  std::map<Address, Index> run_ends_;
+  NodeMap<Address, Index> run_starts_;
+  NodeMap<Address, Index> run_ends_;
   Bytes owned_ = 0;
 };
 

@@ -22,7 +22,7 @@ inline Index Heap::take_extent(Request request) {
 inline Placement Heap::record_extent(Index node, Request request, std::uint32_t serial) noexcept {
   if (node == kNone) return {};
   const Range range = extents_.range(node);
-  const Address address = align_up(range.begin, request.alignment);
+  const Address address = align_up(range.begin, request.alignment) + lead_for(request);
   const Index record = records_.add(
       {address, Record::pack(request), node, kNone, serial, Record::kInExtent, 0, Life::live});
   return {record, Tier::extent, address - range.begin, address, range.base, range.size()};
@@ -71,7 +71,7 @@ Placement Heap::allocate_large(Request request, std::uint32_t serial) {
       return {record, Tier::buddy, 0, spot.address, buddy_.base(spot.region), units.size};
     }
   }
-  const Request grains{align_up(request.size, kGrain), request.alignment};
+  const Request grains = in_grains(request);
   const Index node = carving_ == Carving::split ? take_extent(grains) : extents_.take_whole(grains);
   return record_extent(node, request, serial);
 }
@@ -90,11 +90,9 @@ Placement Heap::occupy(Range range, Bytes size, std::uint32_t serial) {
   return {record, Tier::extent, 0, range.begin, range.base, range.size()};
 }
 
-Range Heap::vacate(Index index) {
-  const Range range = extents_.range(records_[index].node);
+void Heap::vacate(Index index) {
   extents_.withdraw(records_[index].node);
   records_.remove(index);
-  return range;
 }
 
 Placement Heap::reseat(Index index, Range range, Bytes size, Stamp stamp) {
@@ -130,7 +128,7 @@ Request Heap::shortfall(Request request) const noexcept {
     // With no slabs, small blocks would each be a miss.
     const bool in_bulk = carving_ == Carving::split && !small_tiers_;
     const Bytes least = in_bulk ? std::min(extents_.owned_bytes(), Buddy::kLargestRegion) : 0;
-    return {std::max(align_up(request.size, kGrain), least), request.alignment};
+    return {std::max(in_grains(request).size, least), request.alignment};
   }
   const unsigned size_class = class_of(align_up(request.size, request.alignment));
   const Bytes region = std::bit_ceil(Bytes{kSizeClasses[size_class].slab_bytes});

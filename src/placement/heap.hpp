@@ -13,6 +13,13 @@ namespace millpond::detail {
 /// Whether ranges may be split into many blocks, or are each handed out whole.
 enum class Carving : std::uint8_t { split, whole };
 
+/// What a heap that may split its ranges does with them.
+enum class Style : std::uint8_t {
+  tiers,
+  extents,  ///< No slabs and no buddy.
+  guarded,  ///< The same, with bytes to spare after each block and, if it splits, before.
+};
+
 struct Placement {
   Index record = kNone;
   Tier tier = Tier::extent;
@@ -94,7 +101,7 @@ class Heap {
   /// Gives all of `range`, which is new here, to one block.
   Placement occupy(Range range, Bytes size, std::uint32_t serial);
   /// Undoes occupy.
-  Range vacate(Index index);
+  void vacate(Index index);
   /// Gives an extent's block `range` in place of what it has. If that is the start of what it has,
   /// the rest is freed with `stamp`. Otherwise all that it adds is new here, and all that it leaves
   /// is given up.
@@ -133,9 +140,22 @@ class Heap {
   void note(Stamp stamp) noexcept { newest_ = std::max(newest_, stamp); }
 
   /// For an empty heap that goes to another stream.
-  void start_again(bool extents_only) noexcept {
+  void start_again(Style style) noexcept {
     newest_ = kPassed;
-    small_tiers_ = carving_ == Carving::split && !extents_only;
+    small_tiers_ = carving_ == Carving::split && style == Style::tiers;
+    guarded_ = style == Style::guarded;
+  }
+
+  /// Keeps a record and some extents' nodes from hits, so that what follows put_back cannot fail.
+  void set_aside(Index nodes) {
+    records_.reserve();
+    extents_.reserve(nodes);
+    records_.set_aside();
+    extents_.set_aside(nodes);
+  }
+  void put_back() noexcept {
+    records_.put_back();
+    extents_.put_back();
   }
 
   [[nodiscard]] Carving carving() const noexcept { return carving_; }
@@ -149,6 +169,16 @@ class Heap {
  private:
   [[nodiscard]] bool suits_slab(Request request) const noexcept {
     return request.size <= kLargestSlot && request.alignment <= Buddy::kUnit && small_tiers_;
+  }
+
+  [[nodiscard]] Bytes lead_for(Request request) const noexcept {
+    return guarded_ && carving_ == Carving::split ? request.alignment : 0;
+  }
+
+  /// The extent that a block takes.
+  [[nodiscard]] Request in_grains(Request request) const noexcept {
+    const Bytes guards = guarded_ ? lead_for(request) + kGrain : 0;
+    return {align_up(request.size, kGrain) + guards, request.alignment};
   }
 
   struct Scratch {
@@ -181,7 +211,8 @@ class Heap {
   void remove_slab(Index slab) noexcept;
 
   Carving carving_;
-  bool small_tiers_;         ///< Whether slabs and the buddy are used.
+  bool small_tiers_;  ///< Whether slabs and the buddy are used.
+  bool guarded_ = false;
   bool any_recent_ = false;  ///< May be true though they have all been taken again.
   Stamp newest_ = kPassed;
   Index kept_region_ = kNone;  ///< The one region that is empty, if any.

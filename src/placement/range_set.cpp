@@ -13,7 +13,7 @@ void RangeSet::insert(Range range) {
 }
 
 RangeSet::Position RangeSet::erase(Position position) noexcept {
-  by_size_.erase({position->size(), *position});
+  by_size_.erase(std::pair{position->size(), *position});
   bytes_ -= position->size();
   return by_address_.erase(position);
 }
@@ -44,7 +44,7 @@ void RangeSet::remove(Range range) {
 }
 
 std::optional<Range> RangeSet::best_fit(Request request, Bytes largest) const {
-  for (auto position = by_size_.lower_bound({request.size, Range{}});
+  for (auto position = by_size_.lower_bound(std::pair{request.size, Range{}});
        position != by_size_.end() && position->first <= largest; ++position) {
     if (request.fits(position->second.begin, position->second.end)) return position->second;
   }

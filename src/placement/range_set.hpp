@@ -2,14 +2,15 @@
 #pragma once
 
 #include <optional>
-#include <set>
 #include <utility>
 #include <vector>
 
 #include "placement/range.hpp"
+#include "placement/spare_nodes.hpp"
 
 namespace millpond::detail {
 
+/// An add takes two nodes at most, and a remove four.
 class RangeSet {
  public:
   void add(Range range);
@@ -26,13 +27,13 @@ class RangeSet {
   }
 
  private:
-  using Position = std::set<Range>::const_iterator;
+  using Position = NodeSet<Range>::const_iterator;
 
   void insert(Range range);
   Position erase(Position position) noexcept;
 
-  std::set<Range> by_address_;
-  std::set<std::pair<Bytes, Range>> by_size_;
+  NodeSet<Range> by_address_;
+  NodeSet<std::pair<Bytes, Range>> by_size_;
   Bytes bytes_ = 0;
 };
 

@@ -76,8 +76,12 @@ class Records {
   void reserve() {
     records_.reserve(1);
     if (!buckets_.empty() && records_.in_use() >= buckets_.size()) [[unlikely]]
-      rehash();
+      try_rehash();
   }
+
+  /// One reserved record.
+  void set_aside() noexcept { records_.set_aside(1); }
+  void put_back() noexcept { records_.put_back(); }
 
   Index add(const Record& record) noexcept {
     const Index index = records_.acquire();
@@ -136,6 +140,10 @@ class Records {
     for (Index index = 0; index < capacity(); ++index) {
       if (records_[index].life != Life::unused) chain(index);
     }
+  }
+
+  [[gnu::noinline]] void try_rehash() noexcept try { rehash(); } catch (const std::bad_alloc&) {
+    return;  // The chains just grow longer.
   }
 
   NodePool<Record> records_;

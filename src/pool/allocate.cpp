@@ -46,9 +46,14 @@ void PoolCore::allocate_shareable(Bytes size, const Caller* stream, Block& block
   order.key.scope = kShareableScope;
   insist(order);
   // Not before it is needed, since it changes what the program's own call for that returns.
-  for (const ContextPtr& peer : peers()) {
+  try {
     const Locked locked{*this};
-    if (!peer->gone()) store_.shareable().enable_peer_access(peer);
+    for (const ContextPtr& peer : peers_) {
+      if (!peer->gone()) store_.shareable().enable_peer_access(peer);
+    }
+  } catch (...) {
+    deallocate_slowly(Access::ref(std::exchange(block, {})), stream);
+    throw;
   }
 }
 
@@ -148,8 +153,10 @@ PoolCore::Attempt PoolCore::attempt(const Order& order) {
   const Locked locked{*this};
   follow_reset();
   StreamCache& cache = store_.caches().open(order.key, order.timeline, order.pin);
+  SpareNodes::reserve();
   if (want.growable == nullptr &&
       cache.try_allocate(order.key, want.request, want.holder, want.block)) {
+    inspect_new(cache, want.block);
     return {};
   }
 
@@ -160,7 +167,17 @@ PoolCore::Attempt PoolCore::attempt(const Order& order) {
   if (outcome != Outcome::served) outcome = miss.serve_at_any_cost();
   if (outcome != Outcome::served) return {outcome, store_.outstanding(false)};
   store_.ledger().note_miss();
+  inspect_new(cache, want.block);
   return {};
+}
+
+/// Every free in such a cache waits for its fences, so no stream can be using these bytes.
+void PoolCore::inspect_new(StreamCache& cache, const Block& block) noexcept {
+  if (!cache.is_inspected()) return;
+  const Index record = Access::ref(block).record;
+  store_.inspector().prepare(cache.subject(record));
+  const std::lock_guard lock{cache};
+  cache.keep_off_fast_path(record);
 }
 
 Bytes PoolCore::largest_now(const Order& order) {

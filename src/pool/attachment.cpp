@@ -62,6 +62,15 @@ Attachment::Attachment(const TimelinePtr& timeline)
   if (!is_legacy()) timeline_->attach(handle_);
 }
 
+Attachment::Attachment(std::shared_ptr<const Attachment> plain)
+    : context_{plain->context()},
+      handle_{plain->handle()},
+      timeline_{grouped_timeline(plain->timeline())},
+      plain_{std::move(plain)} {
+  key_ = timeline_->key();
+  timeline_->attach(plain_->timeline()->handle());
+}
+
 void Attachment::attach() {
   timeline_ = is_capturing(handle_) ? anonymous_timeline(context_)
                                     : stream_timeline(stream_id(handle_), handle_);
@@ -70,7 +79,7 @@ void Attachment::attach() {
 }
 
 Attachment::~Attachment() {
-  if (is_legacy() || in_forked_child()) return;
+  if ((is_legacy() && !plain_) || in_forked_child()) return;
   timeline_->detach(ends_ || owned_ != nullptr);
 }
 

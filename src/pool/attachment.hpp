@@ -18,6 +18,8 @@ class Attachment {
   Attachment(ContextPtr context, CUstream handle);
   /// Borrows the handle that the timeline is attached by. Throws if there is none.
   explicit Attachment(const TimelinePtr& timeline);
+  /// The same stream as a member of its context's StreamGroup, with lists of its own.
+  explicit Attachment(std::shared_ptr<const Attachment> plain);
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment();
@@ -29,6 +31,8 @@ class Attachment {
   [[nodiscard]] StreamKey key() const noexcept { return key_; }
   [[nodiscard]] const ContextPtr& context() const noexcept { return context_; }
   [[nodiscard]] const TimelinePtr& timeline() const noexcept { return timeline_; }
+  /// The one whose fences are this stream's alone.
+  [[nodiscard]] const Attachment& plain() const noexcept { return plain_ ? *plain_ : *this; }
   [[nodiscard]] int device() const noexcept { return device_; }
   [[nodiscard]] bool is_borrowed() const noexcept { return owned_ == nullptr && !is_legacy(); }
   [[nodiscard]] bool is_legacy() const noexcept { return handle_ == CU_STREAM_LEGACY; }
@@ -49,6 +53,7 @@ class Attachment {
   StreamKey key_ = 0;
   TimelinePtr timeline_;
   bool ends_ = false;
+  std::shared_ptr<const Attachment> plain_;
 };
 
 /// Throws if the context was reset or destroyed.

@@ -23,9 +23,9 @@ StreamCache& CacheDirectory::open(CacheKey key, const TimelinePtr& timeline, con
     found = by_key_.emplace(key, &cache).first;
     in_use_.push_back(&cache);
     spare_.pop_back();
-    cache.open(key, timeline, pin);
+    cache.open(key, timeline, pin, debug_);
   }
-  if (hint(key) != found->second) set_hint(key, *found->second);
+  if (hint(key) != found->second && !found->second->is_inspected()) set_hint(key, *found->second);
   return *found->second;
 }
 

@@ -14,7 +14,8 @@ namespace millpond::detail {
 
 class alignas(128) CacheDirectory {
  public:
-  CacheDirectory(Carving carving, TraceSink trace) : carving_{carving}, trace_{trace} {}
+  CacheDirectory(Carving carving, TraceSink trace, Debug debug)
+      : carving_{carving}, trace_{trace}, debug_{debug} {}
 
   /// Probably the key's cache; null does not mean that there is none.
   [[nodiscard]] StreamCache* hint(CacheKey key) const noexcept {
@@ -71,6 +72,7 @@ class alignas(128) CacheDirectory {
 
   Carving carving_;
   TraceSink trace_;
+  Debug debug_;
   std::vector<std::unique_ptr<StreamCache>> caches_;
   std::vector<std::vector<StreamCache*>> tables_;  // Outgrown ones stay: someone may be reading.
   std::map<CacheKey, StreamCache*> by_key_;

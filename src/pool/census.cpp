@@ -18,7 +18,7 @@ constexpr Bytes kStretch = 2 * kMiB;
 std::string name_of(StreamKey stream) {
   if (kind_of(stream) == KeyKind::none) return "no stream";
   if (is_legacy(stream)) return "default stream";
-  return kind_of(stream) == KeyKind::id ? "stream " + std::to_string(stream)
+  return kind_of(stream) == KeyKind::id ? "stream " + std::to_string(stream & ~kGrouped)
                                         : "stream first seen in a capture";
 }
 

@@ -45,17 +45,18 @@ void PoolCore::deallocate_slowly(const BlockRef& block, const Caller* caller, Ho
   const TimelinePtr user = caller != nullptr ? caller->timeline() : nullptr;
   std::vector<Ticket> tickets;
   bool freed = false;
+  bool inspected = false;
   decltype(leaked_)::node_type leaked;
   {
     const Locked locked{*this};
-    if (auto pending = home->make_pending(block, user, holder)) {
-      tickets = pending->tickets;
+    if (auto pending = home->make_pending(block, user, holder, &tickets)) {
       if (const PinPtr graph = graph_sharing(*home, caller, tickets))
         pending->graphs.push_back(graph);
       if (holder == Holder::growable) store_.backing().drop_spare(block.address + pending->taken);
       if (pending->holder == Holder::leaked) leaked = leaked_.extract(block.address);
       store_.add_pending(std::move(*pending));
       freed = true;
+      inspected = home->is_inspected();
     }
   }
   if (!freed) return reject(block, "free");  // A buffer has it, or another thread was first.
@@ -65,6 +66,16 @@ void PoolCore::deallocate_slowly(const BlockRef& block, const Caller* caller, Ho
   // Recorded now rather than lazily, so that reuse waits for the free and no later work.
   if (caller != nullptr && caller->is_bare()) user->fence_bare(caller->handle(), true);
   for (const Ticket& ticket : tickets) ticket.timeline->fence_attached(ticket.stamp);
+  if (inspected) inspect_freed(std::move(tickets));
+}
+
+/// So that a report comes at the free. Otherwise it comes with a later miss or trim.
+void PoolCore::inspect_freed(std::vector<Ticket> tickets) try {
+  wait({std::move(tickets)}, Until::all, deadline());
+  const Locked locked{*this};
+  store_.collect();
+} catch (const std::exception& error) {
+  warn_noexcept("could not inspect a freed block yet", error);
 }
 
 /// A pinned block that another stream used in a capture must not be reused by its own stream, whose

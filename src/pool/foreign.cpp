@@ -25,8 +25,9 @@ void PoolCore::retire_blocks_of(StreamKey stream) {
       for (const BlockRef& block : cache->blocks_left()) {
         auto pending = cache->make_pending(block, nullptr, Holder::caller);
         if (!pending) continue;
-        retired.push_back({block.address, block.address + pending->taken});
+        const Range range{block.address, block.address + pending->taken};
         store_.add_pending(std::move(*pending));
+        retired.push_back(range);
       }
     }
   }

@@ -34,7 +34,8 @@ void PoolCore::pin_to_capture(const BlockRef& block, CUstream stream) {
 
 bool PoolCore::try_resize(Block& block, Bytes size, const Attachment& stream) {
   require_alive(*stream.context());
-  if (settings_.backing != BackingKind::vmm || size > Bins::kLargest || !stream.is_ordinary()) {
+  if (settings_.backing != BackingKind::vmm || settings_.debug || size > Bins::kLargest ||
+      !stream.is_ordinary()) {
     return false;
   }
   const Bytes spare = std::min(size * (kMostGrowthInPlace - 1), excess(settings_.ceiling(), size));
@@ -51,6 +52,8 @@ bool PoolCore::try_resize(Block& block, Bytes size, const Attachment& stream) {
       const Address end =
           size < block.size() ? store_.backing().page_end(present.begin + size) : present.end;
       if (end != present.end && !growable.may_relocate) return false;
+      SpareNodes::reserve();
+      home.heap().extents().reserve(1);
       home.seat(present.part(present.begin, end), size, block);
       if (end != present.end) store_.backing().drop_spare(present.end);
       return true;

@@ -93,6 +93,7 @@ bool Miss::from_own() {
     store_.read_counters();
     return remap(Terms{}, false) == Shortage::none;
   }
+  SpareNodes::reserve();  // For an inspected block.
   const std::lock_guard lock{cache_};
   if (cache_.place(want_.request, want_.holder, want_.block)) return true;
   cache_.heap().shed();
@@ -104,6 +105,7 @@ bool Miss::from_shared() {
   const bool whole = store_.backing().carving() == Carving::whole;
   const auto range = store_.shared().best_fit(need_, whole ? need_.largest_whole() : kUnlimited);
   if (!range) return false;
+  provide_for({});
   store_.shared().remove(*range);
   // A stream that has shown an appetite takes a little more, to spare it a miss for each slab.
   const Bytes appetite = std::min(cache_.heap().extents().owned_bytes(), Buddy::kLargestRegion);
@@ -143,6 +145,7 @@ std::vector<FreeExtent> Miss::plan_and_withdraw(const Terms& terms, bool may_mov
   const Backing& backing = store_.backing();
   if (backing.carving() == Carving::whole) {
     plan = backing.plan(need_, {}, terms);
+    if (plan.shortage == Shortage::none) provide_for(plan);
     return {};
   }
   const std::lock_guard lock{cache_};
@@ -151,14 +154,35 @@ std::vector<FreeExtent> Miss::plan_and_withdraw(const Terms& terms, bool may_mov
   if (!may_move) offers.movable.clear();
   plan = want_.growable != nullptr ? backing.plan_growable(*want_.growable, offers, terms)
                                    : backing.plan(need_, offers, terms);
-  return withdraw(cache_.heap(), own, plan.consumed = merged(std::move(plan.consumed)));
+  if (plan.shortage != Shortage::none) return {};
+  plan.consumed = merged(std::move(plan.consumed));
+  return withdraw(cache_.heap(), own, plan);
+}
+
+/// What withdraw does, for a plan that takes nothing of the cache's.
+void Miss::provide_for(const Plan& plan) {
+  SpareNodes::reserve(plan.nodes_to_carry_out());
+  const std::lock_guard lock{cache_};
+  cache_.heap().set_aside(kNodesForGrant);
+}
+
+/// If that fails, the cache gets back what was withdrawn.
+Range Miss::carry_out(Backing& backing, const Plan& plan, const std::vector<FreeExtent>& own) try {
+  return store_.timed([&] { return backing.carry_out(plan); });
+} catch (...) {
+  const std::lock_guard lock{cache_};
+  cache_.heap().put_back();
+  for (const FreeExtent& extent : own) cache_.heap().add(extent.range, extent.stamp);
+  throw;
 }
 
 Shortage Miss::make_shareable(const Terms& terms) {
   const Plan plan = store_.shareable().plan(need_, {}, terms);
   if (plan.shortage != Shortage::none) return plan.shortage;
-  const Range range = store_.timed([&] { return store_.shareable().carry_out(plan); });
+  provide_for(plan);
+  const Range range = carry_out(store_.shareable(), plan, {});
   const std::lock_guard lock{cache_};
+  cache_.heap().put_back();
   cache_.seat_shareable(range, want_.request.size, want_.block);
   return Shortage::none;
 }
@@ -169,14 +193,7 @@ Shortage Miss::remap(const Terms& terms, bool may_move) {
   const std::vector<FreeExtent> own = plan_and_withdraw(terms, may_move, plan);
   if (plan.shortage != Shortage::none) return plan.shortage;
 
-  Range result;
-  try {
-    result = store_.timed([&] { return store_.backing().carry_out(plan); });
-  } catch (...) {
-    const std::lock_guard lock{cache_};
-    for (const FreeExtent& extent : own) cache_.heap().add(extent.range, extent.stamp);
-    throw;
-  }
+  const Range result = carry_out(store_.backing(), plan, own);
   for (const Range& range : plan.consumed) store_.shared().remove(range);
 
   // The stream's own bytes may still be in use, wherever they now lie: their fence goes with them.
@@ -189,7 +206,10 @@ Shortage Miss::remap(const Terms& terms, bool may_move) {
   }
   // A pinned cache gets no more than it needs, unless the rest includes bytes of its own.
   grant(result, stamp, cache_.is_pinned() && own.empty() ? 0 : result.size());
-  store_.collect_ranges();
+  try {
+    store_.collect_ranges();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the block is served.
+  }
   return Shortage::none;
 }
 
@@ -204,6 +224,7 @@ void Miss::grant(Range range, Stamp stamp, Bytes extra) {
     range = range.part(begin, end);
   }
   const std::lock_guard lock{cache_};
+  cache_.heap().put_back();
   if (want_.growable != nullptr) {
     cache_.seat(range, want_.request.size, want_.block);
   } else {

@@ -46,6 +46,8 @@ class Miss {
   Shortage make_shareable(const Terms& terms);
   Shortage remap(const Terms& terms, bool may_move);
   std::vector<FreeExtent> plan_and_withdraw(const Terms& terms, bool may_move, Plan& plan);
+  void provide_for(const Plan& plan);
+  Range carry_out(Backing& backing, const Plan& plan, const std::vector<FreeExtent>& own);
   void grant(Range range, Stamp stamp, Bytes extra);
 
   Store& store_;

@@ -20,8 +20,8 @@ Offers offers_for(Store& store, StreamCache& cache, Bytes size, std::vector<Free
   return offers;
 }
 
-std::vector<FreeExtent> withdraw(Heap& heap, const std::vector<FreeExtent>& own,
-                                 const std::vector<Range>& consumed) {
+std::vector<FreeExtent> withdraw(Heap& heap, const std::vector<FreeExtent>& own, const Plan& plan) {
+  const std::vector<Range>& consumed = plan.consumed;
   std::vector<FreeExtent> taken;
   std::vector<FreeExtent> left;
   std::vector<Index> nodes;
@@ -39,6 +39,11 @@ std::vector<FreeExtent> withdraw(Heap& heap, const std::vector<FreeExtent>& own,
     nodes.push_back(node);
     if (from < range.end) left.push_back({range.part(from, range.end), stamp});
   }
+  const std::size_t changes = nodes.size() + left.size() + taken.size();
+  const auto later = static_cast<Index>(3 * taken.size() + kNodesForGrant);
+  SpareNodes::reserve(2 * changes + plan.nodes_to_carry_out());
+  heap.extents().reserve(static_cast<Index>(3 * changes) + later);
+  heap.set_aside(later);
   for (const Index node : nodes) heap.extents().withdraw(node);
   for (const FreeExtent& extent : left) heap.add(extent.range, extent.stamp);
   return taken;

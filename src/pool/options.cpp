@@ -113,6 +113,24 @@ constexpr auto kKeys = std::to_array<Key>({
        return s.defer_frees || value == "wait";
      },
      [](const Settings& s) -> std::string { return s.defer_frees ? "deferred" : "wait"; }},
+    {"release_after", "a time of 10ms or more, such as 10s or 2min; or never",
+     [](std::string_view value, Settings& s) {
+       s.release_after = parse_duration(value);
+       return value == "never" || s.release_after >= std::chrono::milliseconds{10};
+     },
+     [](const Settings& s) {
+       return s.release_after ? text("{}ms", s.release_after->count()) : "never";
+     }},
+    {"debug", "guard, fill, guard+fill or off",
+     [](std::string_view value, Settings& s) {
+       const bool both = value == "guard+fill" || value == "fill+guard";
+       s.debug = {both || value == "guard", both || value == "fill"};
+       return s.debug || value == "off";
+     },
+     [](const Settings& s) -> std::string {
+       if (s.debug.guard) return s.debug.fill ? "guard+fill" : "guard";
+       return s.debug.fill ? "fill" : "off";
+     }},
     path_key<&Outputs::log>("log"),
     path_key<&Outputs::trace>("trace"),
     path_key<&Outputs::metrics>("metrics"),

@@ -22,7 +22,7 @@ PoolCore::PoolCore(ContextPtr context, const DeviceInfo& device, const Settings&
       device_{context->device()},
       context_handle_{context->handle()},
       trace_{TraceFile::at(settings.outputs.trace.value_or("")), device_},
-      store_{open_backing(settings.backing, context, device), context, trace_},
+      store_{open_backing(settings.backing, context, device), context, trace_, settings.debug},
       context_{std::move(context)},
       leases_{settings_.lease_limit.bytes} {
   settings_.backing = store_.backing().kind();
@@ -57,10 +57,26 @@ Bytes PoolCore::trim(Bytes keep, Deadline deadline) {
   }
 }
 
+void PoolCore::start_releasing() {
+  if (!settings_.release_after) return;
+  const std::chrono::microseconds period = *settings_.release_after;
+  auto ticker = std::make_unique<Ticker>(period / IdleMemory::kTicks, [this] {
+    const Locked locked{*this};
+    // Pages need no context, and following a reset would start one.
+    if (settings_.backing != BackingKind::vmm && context_->gone()) return;
+    const Changes changes{*this, 0};
+    idle_.tick(store_);
+  });
+  const std::lock_guard lock{mutex_};
+  ticker_ = std::move(ticker);
+}
+
 bool PoolCore::close(Deadline deadline) noexcept try {
   std::unique_lock lock{mutex_};
   const std::shared_ptr<Monitor> monitor = std::exchange(monitor_, nullptr);
+  std::unique_ptr<Ticker> ticker = std::move(ticker_);
   lock.unlock();
+  ticker.reset();
   if (monitor) monitor->finish();
 
   std::shared_ptr<const OutOfMemoryHandler> handler;  // The user's destructors run unlocked.
@@ -69,7 +85,8 @@ bool PoolCore::close(Deadline deadline) noexcept try {
     handler.swap(handler_);
     for (StreamCache* cache : store_.caches().in_use()) {
       for (const BlockRef& block : cache->blocks_left()) {
-        if (auto pending = cache->make_pending(block, nullptr, Holder::caller)) {
+        // A buffer's too, if the host had no memory when it was dropped.
+        if (auto pending = cache->make_pending(block, nullptr, std::nullopt)) {
           store_.add_pending(std::move(*pending));
         }
       }

@@ -11,6 +11,7 @@
 #include "base/process.hpp"
 #include "base/quota.hpp"
 #include "pool/caller.hpp"
+#include "pool/idle.hpp"
 #include "pool/layout.hpp"
 #include "pool/miss.hpp"
 #include "pool/settings.hpp"
@@ -20,10 +21,10 @@
 
 namespace millpond::detail {
 
-/// Lock order: the monitor's, the pool's mutex, then either caches' locks or one timeline's. Only
-/// the holder of the mutex takes several caches' locks. No thread holds two pools' mutexes; none
-/// holds any lock while it waits for a fence or calls the user; none holds a cache's lock over a
-/// driver call.
+/// Lock order: the monitor's or the tickers', the pool's mutex, then either caches' locks or one
+/// timeline's. Only the holder of the mutex takes several caches' locks. No thread holds two pools'
+/// mutexes; none holds any lock while it waits for a fence or calls the user; none holds a cache's
+/// lock over a driver call.
 class PoolCore {
  public:
   PoolCore(ContextPtr context, const DeviceInfo& device, const Settings& settings);
@@ -157,6 +158,8 @@ class PoolCore {
   Layout layout();
   /// Starts the log and the metrics, if there are any.
   void start_monitor(const DeviceInfo& device);
+  /// Starts giving back idle memory, if the options ask for that.
+  void start_releasing();
   Stats stats();
   /// After moving on the frees whose fences have passed.
   Stats settled_stats();
@@ -184,11 +187,13 @@ class PoolCore {
   /// The pool's lock, with all that a slow path needs around it.
   class Locked {
    public:
-    explicit Locked(PoolCore& core) : lock_{(require_original_process(), core.mutex_)} {}
+    explicit Locked(PoolCore& core)
+        : lock_{(require_original_process(), core.mutex_)}, spares_{core.spares_} {}
 
    private:
     HeldMessages messages_;
     std::lock_guard<std::mutex> lock_;
+    SpareNodes::Use spares_;
     RelaxedCaptureMode relaxed_;
   };
 
@@ -260,6 +265,7 @@ class PoolCore {
   Outcome serve(const Order& order, Patience patience);
   Outcome serve_uncapped(const Order& order, Patience patience);
   Attempt attempt(const Order& order);
+  void inspect_new(StreamCache& cache, const Block& block) noexcept;
   Bytes largest_now(const Order& order);
   bool ask_handler(Bytes size);
 
@@ -277,6 +283,7 @@ class PoolCore {
                          Holder holder = Holder::caller);
   PinPtr graph_sharing(const StreamCache& home, const Caller* caller,
                        const std::vector<Ticket>& tickets) noexcept;
+  void inspect_freed(std::vector<Ticket> tickets);
   void add_user(const BlockRef& block, const TimelinePtr& user);
   void reject(const BlockRef& block, const char* action);
 
@@ -291,6 +298,7 @@ class PoolCore {
   Store store_;
 
   std::mutex mutex_;
+  SpareNodes spares_;
   ContextPtr context_;
   Pins pins_;
   std::vector<ContextPtr> peers_;
@@ -298,6 +306,8 @@ class PoolCore {
   std::shared_ptr<const Attachment> idle_stream_;
   std::unordered_map<Address, std::shared_ptr<void>> leaked_;
   std::shared_ptr<Monitor> monitor_;
+  IdleMemory idle_;
+  std::unique_ptr<Ticker> ticker_;
   Bytes free_and_held_ = 0;  // On the device, when the driver was last asked.
   Deadline looked_at_;
   bool orphaned_ = false;  // The last Pool has gone.

@@ -66,6 +66,7 @@ std::shared_ptr<PoolCore> open_pool(const ContextPtr& context, const Settings& s
                                  }};
   registry.add({core, open});
   core->start_monitor(device);
+  core->start_releasing();
   return {core.get(), [open](PoolCore* same) mutable {
             if (!in_forked_child()) same->keep_for_buffers(open);
             open.reset();

@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <optional>
 #include <string>
 
 #include "backing/backing.hpp"
 #include "base/bits.hpp"
+#include "pool/inspector.hpp"
 #include "stats/outputs.hpp"
 
 namespace millpond {
@@ -49,6 +51,8 @@ struct Settings {
   bool defer_frees = false;  ///< Under preload, cuMemFree takes a fence and does not wait.
   Bytes page_size = 0;       ///< 0 follows the size of the pool.
   std::chrono::milliseconds max_wait = std::chrono::seconds{10};
+  std::optional<std::chrono::milliseconds> release_after;
+  Debug debug;
   Outputs outputs;
 
   Bytes device_memory = 0;     ///< Not an option: on_device fills it in.

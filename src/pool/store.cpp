@@ -35,11 +35,13 @@ const Stats& Store::read_counters(const std::function<void(StreamCache&)>& visit
   // All locked at once, so that no instant falls in one cache's window and another's next.
   Ledger::Window window;
   std::exception_ptr failure;
+  Bytes outside = counters().held;
   for (StreamCache* cache : caches_.in_use()) cache->lock();
   for (StreamCache* cache : caches_.in_use()) {
     if (cache->usage().allocations != 0) cache->idle_misses = 0;
     window.add(cache->usage(), cache->tags(), cache->heap().extents().owned_bytes(),
                cache->is_pinned());
+    outside -= cache->heap().extents().owned_bytes();
     try {
       if (visit) visit(*cache);
     } catch (...) {
@@ -47,6 +49,7 @@ const Stats& Store::read_counters(const std::function<void(StreamCache&)>& visit
     }
     cache->unlock();
   }
+  least_outside_ = std::min(least_outside_, outside);
   ledger_.close(window, counters());
   if (failure) std::rethrow_exception(failure);
   return ledger_.stats();
@@ -78,10 +81,10 @@ std::vector<Range> Store::free_ranges() const {
 void Store::add_pending(PendingBlock block) {
   pending_bytes_ += block.taken;
   if (!block.tickets.empty()) ledger_.note_pending(pending_bytes_);
-  route(std::move(block));
+  route(block);
 }
 
-void Store::route(PendingBlock block) {
+void Store::route(PendingBlock& block) {
   if (!block.tickets.empty()) {
     const Ticket next = std::move(block.tickets.back());
     block.tickets.pop_back();
@@ -95,30 +98,42 @@ void Store::route(PendingBlock block) {
 }
 
 void Store::settle(const PendingBlock& block) {
+  StreamCache& home = *caches_.at(block.cache);
+  if (home.is_inspected()) inspector_.examine(home.subject(block.record));
+  if (home.is_shareable()) {
+    const Placement place = home.subject(block.record).place;
+    const Range whole{place.address, place.address + place.taken, place.base};
+    std::unique_lock lock{home};
+    home.heap().extents().reserve(2);  // Such a cache has no hits that could use them up.
+    lock.unlock();
+    RangeSet unlisted;
+    shareable_->release({&whole, 1}, 0, unlisted);
+  }
+  home.settle(block);
   pending_bytes_ -= block.taken;
-  if (const auto whole = caches_.at(block.cache)->settle(block))
-    shareable_->release({&*whole, 1}, 0);
 }
 
 void Store::collect() {
   // A block with several users comes round once for each.
-  for (auto blocks = pending_.take_passed(); !blocks.empty(); blocks = pending_.take_passed()) {
-    for (PendingBlock& block : blocks) route(std::move(block));
+  while (pending_.take_passed([this](PendingBlock& block) { return route(block), true; })) {
   }
-  for (PendingBlock& block : std::exchange(parked_, {})) {
-    ledger_.note_parked(ledger_.parked() - block.taken);
-    route(std::move(block));
-  }
+  unpark(true);
   collect_ranges();
 }
 
-void Store::unpark() {
-  std::erase_if(parked_, [this](const PendingBlock& block) {
-    if (block.is_in_a_graph() || caches_.at(block.cache)->is_shareable()) return false;
-    ledger_.note_parked(ledger_.parked() - block.taken);
-    settle(block);
-    return true;
-  });
+void Store::unpark(bool may_call_driver) {
+  for (auto block = parked_.begin(); block != parked_.end();) {
+    const StreamCache& home = *caches_.at(block->cache);
+    const bool needs_driver = home.is_shareable() || home.is_inspected();
+    if (block->is_in_a_graph() || (needs_driver && !may_call_driver)) {
+      ++block;
+      continue;
+    }
+    if (needs_driver) SpareNodes::reserve();
+    settle(*block);
+    ledger_.note_parked(ledger_.parked() - block->taken);
+    block = parked_.erase(block);
+  }
 }
 
 void Store::forget_graphs(ScopeId scope) {
@@ -136,28 +151,47 @@ void Store::collect_ranges() {
     backing_->finish_releases();
     shareable_->finish_releases();
   }
-  for (const Range& range : draining_.take_passed()) shared_.add(range);
+  draining_.take_passed([this](const Range& range) { return shared_.add(range), true; });
+  aliases_.take_passed(
+      [this](Address source) { return timed([&] { return backing_->drop_alias(source); }); });
+}
 
-  std::vector<Address> due = aliases_.take_passed();
-  due.insert(due.end(), stuck_aliases_.begin(), stuck_aliases_.end());
-  std::erase_if(
-      due, [this](Address source) { return timed([&] { return backing_->drop_alias(source); }); });
-  stuck_aliases_ = std::move(due);
+void Store::keep(const StreamCache& from, Range range, Stamp stamp) {
+  if (stamp <= from.timeline()->passed()) return shared_.add(range);
+  draining_.add({from.timeline(), stamp}, range);
 }
 
 void Store::take_from(StreamCache& cache, Bytes least, Depth depth) {
   std::unique_lock lock{cache};
   if (depth != Depth::passed_extents) cache.heap().shed();
   for (const FreeExtent& extent : poll_and_list(lock, least, RunEnds::include)) {
-    const bool passed = has_passed(cache, extent);
-    if (!passed && depth != Depth::everything) continue;
+    if (!has_passed(cache, extent) && depth != Depth::everything) continue;
+    SpareNodes::reserve();
     cache.heap().extents().withdraw(extent.node);
-    if (passed) {
-      shared_.add(extent.range);
-    } else {
-      draining_.add({cache.timeline(), extent.stamp}, extent.range);
-    }
+    keep(cache, extent.range, extent.stamp);
   }
+}
+
+Bytes Store::take_surplus(StreamCache& cache, Bytes most, bool thoroughly) {
+  if (most == 0) return 0;
+  std::unique_lock lock{cache};
+  Heap& heap = cache.heap();
+  if (thoroughly) heap.shed();
+  auto extents = poll_and_list(lock, thoroughly ? kGrain : Buddy::kLargestRegion, RunEnds::skip);
+  std::sort(extents.begin(), extents.end(),
+            [](auto& a, auto& b) { return a.range.size() > b.range.size(); });
+  Bytes taken = 0;
+  for (const auto& [range, stamp, node] : extents) {
+    const Bytes part = std::min(range.size(), align_down(most - taken, kGrain));
+    if (part == 0 || (part != range.size() && heap.carving() == Carving::whole)) continue;
+    SpareNodes::reserve();
+    heap.extents().reserve(5);
+    heap.extents().withdraw(node);
+    if (part != range.size()) heap.add(range.part(range.begin, range.end - part), stamp);
+    keep(cache, range.part(range.end - part, range.end), stamp);
+    taken += part;
+  }
+  return taken;
 }
 
 void Store::sweep(const StreamCache& taker, Bytes size) {
@@ -196,6 +230,8 @@ bool Store::borrow(const StreamCache& taker, Request need) {
     // Its stream may have used it since we looked.
     if (extent.range != best || !has_passed(*lender, extent)) continue;
     const Address end = whole ? best.end : align_up(best.begin, need.alignment) + need.size;
+    SpareNodes::reserve();
+    heap.extents().reserve(5);
     heap.extents().withdraw(extent.node);
     if (end < best.end) heap.add(best.part(end, best.end), extent.stamp);
     shared_.add(best.part(best.begin, end));
@@ -219,9 +255,10 @@ void Store::drain(const StreamCache* except) {
 
 void Store::undrain(StreamCache& cache) {
   if (cache.key().scope != kMainScope) return;
-  const auto ranges = draining_.take_all(cache.timeline());
   const std::lock_guard lock{cache};
-  for (const auto& [stamp, range] : ranges) cache.heap().add(range, stamp);
+  draining_.take_all(cache.timeline(), [&](Stamp stamp, Range range) {
+    return cache.heap().add(range, stamp), true;
+  });
 }
 
 void Store::release(Bytes goal) {
@@ -230,8 +267,7 @@ void Store::release(Bytes goal) {
   std::vector<Range> idle = shared_.ranges();
   // Smallest first, which leaves the ranges that are most use as they are.
   std::sort(idle.begin(), idle.end(), [](auto& a, auto& b) { return a.size() < b.size(); });
-  for (const Range& range : merged(timed([&] { return backing_->release(idle, goal); })))
-    shared_.remove(range);
+  timed([&] { return backing_->release(idle, goal, shared_), true; });
 }
 
 Outstanding Store::outstanding(bool last) const {
@@ -247,6 +283,7 @@ void Store::move_to(const ContextPtr& context) {
   read_counters();
   const bool survives = backing_->move_to(context);
   shareable_->move_to(context);
+  inspector_.move_to(context);
   caches_.abandon([&](CacheKey key) { return !survives || key.scope == kShareableScope; });
   const auto lost = [&](const PendingBlock& block) {
     if (!caches_.at(block.cache)->is_abandoned()) return false;

@@ -17,13 +17,15 @@ namespace millpond::detail {
 /// Every backed byte is in exactly one place: a cache, the shared list (its fence has passed), or
 /// the draining list (taken from a cache, until its fence passes).
 ///
-/// Needs the pool's lock and relaxed capture mode, except for the directory's own look-ups.
+/// Needs the pool's lock and relaxed capture mode, except for the directory's own look-ups. If
+/// the host runs out of memory, each step is done whole or not at all; see SpareNodes.
 class Store {
  public:
-  Store(std::unique_ptr<Backing> backing, const ContextPtr& context, TraceSink trace)
-      : caches_{backing->carving(), trace},
+  Store(std::unique_ptr<Backing> backing, const ContextPtr& context, TraceSink trace, Debug debug)
+      : caches_{backing->carving(), trace, debug},
         backing_{std::move(backing)},
-        shareable_{make_direct_backing(context)} {}
+        shareable_{make_direct_backing(context)},
+        inspector_{debug, context} {}
 
   CacheDirectory& caches() noexcept { return caches_; }
   Backing& backing() noexcept { return *backing_; }
@@ -33,6 +35,7 @@ class Store {
   [[nodiscard]] BackingCounters counters() const noexcept;
   [[nodiscard]] std::vector<Range> backed_ranges() const;
   RangeSet& shared() noexcept { return shared_; }
+  Inspector& inspector() noexcept { return inspector_; }
   Ledger& ledger() noexcept { return ledger_; }
 
   /// Reads every cache at one instant. Do so before held changes. `visit` sees each as it was then.
@@ -47,7 +50,7 @@ class Store {
     return result;
   }
 
-  [[nodiscard]] const std::vector<PendingBlock>& parked() const noexcept { return parked_; }
+  [[nodiscard]] const NodeList<PendingBlock>& parked() const noexcept { return parked_; }
   /// The free bytes that no cache has.
   [[nodiscard]] std::vector<Range> free_ranges() const;
 
@@ -60,8 +63,8 @@ class Store {
   void collect();
   /// The same but for pending blocks. After a drain those would settle where nobody looks again.
   void collect_ranges();
-  /// Gives back the blocks whose graphs have gone, with no driver call.
-  void unpark();
+  /// Gives back the blocks whose graphs have gone.
+  void unpark(bool may_call_driver = false);
   /// The scope's freed blocks no longer wait for graphs to go.
   void forget_graphs(ScopeId scope);
 
@@ -81,6 +84,12 @@ class Store {
   /// Gives a stream back what drain() took from it and has not passed.
   void undrain(StreamCache& cache);
 
+  /// Takes up to `most` bytes from the ends of a cache's largest free extents, which its blocks
+  /// reach last; or `thoroughly`, from all that is free. Returns how many.
+  Bytes take_surplus(StreamCache& cache, Bytes most, bool thoroughly);
+  /// The least that was held outside the caches at any reading since the last call.
+  Bytes take_least_outside() noexcept { return std::exchange(least_outside_, kUnlimited); }
+
   /// Gives idle pages to the driver until held is down to `goal`.
   void release(Bytes goal);
 
@@ -95,7 +104,9 @@ class Store {
  private:
   enum class Depth : std::uint8_t { passed_extents, passed_slabs_too, everything };
 
-  void route(PendingBlock block);
+  /// Moves from `block`, unless it throws.
+  void route(PendingBlock& block);
+  void keep(const StreamCache& from, Range range, Stamp stamp);
   void settle(const PendingBlock& block);
   void take_from(StreamCache& cache, Bytes least, Depth depth);
 
@@ -105,10 +116,11 @@ class Store {
   RangeSet shared_;
   WaitList<Range> draining_;
   WaitList<PendingBlock> pending_;
-  std::vector<PendingBlock> parked_;  // Waiting for a graph to go.
+  NodeList<PendingBlock> parked_;  // Waiting for a graph to go.
   WaitList<Address> aliases_;
-  std::vector<Address> stuck_aliases_;  // The driver refused to unmap them.
   Bytes pending_bytes_ = 0;
+  Bytes least_outside_ = kUnlimited;
+  Inspector inspector_;
   Ledger ledger_;
 };
 

@@ -27,8 +27,8 @@ bool StreamCache::add_user(const BlockRef& block, const TimelinePtr& user) {
   if (record == kNone) return false;
   if (user == timeline_) return true;
   std::vector<TimelinePtr>& users = users_[record].streams;
-  if (std::find(users.begin(), users.end(), user) == users.end()) users.push_back(user);
   heap_.records()[record].life = Life::shared;
+  if (std::find(users.begin(), users.end(), user) == users.end()) users.push_back(user);
   return true;
 }
 
@@ -82,8 +82,18 @@ bool StreamCache::place_at(Address address, Request request, Block& block) {
 void StreamCache::seat_shareable(Range range, Bytes size, Block& block) {
   const Placement placement = heap_.occupy(range, size, serial_);
   hand_out(placement, size, Holder::caller, block);
-  users_[placement.record];  // Keeps its free off the fast path.
-  heap_.records()[placement.record].life = Life::shared;
+  keep_off_fast_path(placement.record);
+}
+
+void StreamCache::keep_off_fast_path(Index record) {
+  users_[record];
+  heap_.records()[record].life = Life::shared;
+}
+
+Inspector::Subject StreamCache::subject(Index record) {
+  const std::lock_guard lock{lock_};
+  return {heap_.placement_of(record), heap_.records()[record].size(),
+          heap_.records()[record].tag()};
 }
 
 const Record* StreamCache::record_around(Address address) {
@@ -128,7 +138,7 @@ void StreamCache::watch_free(const Record& record, const Timeline& stream) noexc
   trace_.write(closing_ ? TraceAction::never_freed : TraceAction::free, record, number_of(stream));
 }
 
-void StreamCache::open(CacheKey key, TimelinePtr timeline, const PinPtr& pin) {
+void StreamCache::open(CacheKey key, TimelinePtr timeline, const PinPtr& pin, Debug debug) {
   const std::lock_guard lock{lock_};
   key_ = key;
   timeline_ = std::move(timeline);
@@ -136,7 +146,11 @@ void StreamCache::open(CacheKey key, TimelinePtr timeline, const PinPtr& pin) {
   idle_misses = 0;
   usage_.peak_live = 0;
   closing_ = false;
-  heap_.start_again(pin && pin->restorable);
+  usage_.recent = {};
+  // A graph may run at any time, and a shareable block must be the driver's whole one.
+  inspected_ = debug && key.scope == kMainScope;
+  const Style usual = pin && pin->restorable ? Style::extents : Style::tiers;
+  heap_.start_again(inspected_ && debug.guard ? Style::guarded : usual);
 }
 
 bool StreamCache::try_close() {
@@ -163,40 +177,44 @@ void StreamCache::abandon() {
 }
 
 std::optional<PendingBlock> StreamCache::make_pending(const BlockRef& block,
-                                                      const TimelinePtr& user, Holder holder) {
+                                                      const TimelinePtr& user,
+                                                      std::optional<Holder> holder,
+                                                      std::vector<Ticket>* tickets) {
   const std::lock_guard lock{lock_};
   const Index index = find(block);
   if (index == kNone) return std::nullopt;
   Record& record = heap_.records()[index];
-  if (holder != (record.holder == Holder::leaked ? Holder::caller : record.holder)) {
+  if (holder && holder != (record.holder == Holder::leaked ? Holder::caller : record.holder)) {
     return std::nullopt;
   }
   PendingBlock pending{index_, index, heap_.taken_by(record), timeline_->now(),
                        {},     {},    record.holder};
-  // The driver, unlike the cache, may give it to any stream.
-  if (is_shareable()) pending.tickets.push_back({timeline_, pending.stamp});
+  // The driver may give it to any stream, and an inspector uses one of its own.
+  if (is_shareable() || inspected_) pending.tickets.push_back({timeline_, pending.stamp});
   if (user && user != timeline_) pending.tickets.push_back({user, user->now()});
   if (const auto declared = users_.find(index); declared != users_.end()) {
     for (const TimelinePtr& other : declared->second.streams) {
       if (other != user) pending.tickets.push_back({other, other->now()});
     }
-    pending.graphs = std::move(declared->second.graphs);
-    users_.erase(declared);
+    pending.graphs = declared->second.graphs;
   }
+  if (key_.scope != kMainScope) pending.graphs.reserve(pending.graphs.size() + 1);
+  if (tickets != nullptr) *tickets = pending.tickets;
+  SpareNodes::reserve();
+
+  users_.erase(index);
   record.life = Life::pending;
-  if (holder == Holder::lease) usage_.leased -= record.size();
+  if (record.holder == Holder::lease) usage_.leased -= record.size();
   usage_.pending += pending.taken;
   count_free(record, user ? *user : *timeline_);
   heap_.note(pending.stamp);
   return pending;
 }
 
-std::optional<Range> StreamCache::settle(const PendingBlock& block) {
+void StreamCache::settle(const PendingBlock& block) {
   const std::lock_guard lock{lock_};
+  is_shareable() ? heap_.vacate(block.record) : heap_.free(block.record, block.stamp);
   usage_.settle(block.taken);
-  if (is_shareable()) return heap_.vacate(block.record);
-  heap_.free(block.record, block.stamp);
-  return std::nullopt;
 }
 
 std::vector<BlockRef> StreamCache::blocks_left() {

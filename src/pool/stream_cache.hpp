@@ -6,12 +6,12 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "base/biased_lock.hpp"
 #include "placement/heap.hpp"
 #include "pool/access.hpp"
+#include "pool/inspector.hpp"
 #include "pool/pin.hpp"
 #include "pool/timeline.hpp"
 #include "stats/tag_book.hpp"
@@ -127,18 +127,21 @@ class alignas(128) StreamCache {
 
   // The rest needs the pool's lock, which keeps the key, the timeline and the pin as they are.
 
-  void open(CacheKey key, TimelinePtr timeline, const PinPtr& pin);
+  void open(CacheKey key, TimelinePtr timeline, const PinPtr& pin, Debug debug);
   /// Succeeds if it owns nothing.
   bool try_close();
   /// Drops all it knows, because the memory is gone. It is never opened again.
   void abandon();
 
-  /// Frees the block, used by `user` too if not null. Empty unless it is live here and `holder`
-  /// may free it.
+  /// Frees the block, used by `user` too if not null, and copies its tickets to `tickets`. Empty
+  /// unless it is live here and `holder`, if there is one, may free it. The result has room for one
+  /// more graph if the cache is pinned.
   std::optional<PendingBlock> make_pending(const BlockRef& block, const TimelinePtr& user,
-                                           Holder holder);
-  /// Returns the range of a shareable block, which the cache gives up.
-  std::optional<Range> settle(const PendingBlock& block);
+                                           std::optional<Holder> holder,
+                                           std::vector<Ticket>* tickets = nullptr);
+  /// The cache gives up the range of a shareable block.
+  void settle(const PendingBlock& block);
+  [[nodiscard]] Inspector::Subject subject(Index record);
   /// For when nothing more will be allocated here. The trace says that these were never freed.
   [[nodiscard]] std::vector<BlockRef> blocks_left();
 
@@ -149,6 +152,8 @@ class alignas(128) StreamCache {
   [[nodiscard]] PinPtr pin() const noexcept { return pin_.lock(); }
   [[nodiscard]] bool is_pinned() const noexcept { return !pin_.expired(); }
   [[nodiscard]] bool is_shareable() const noexcept { return key_.scope == kShareableScope; }
+  /// Each of its blocks passes an Inspector, and so none takes a fast path.
+  [[nodiscard]] bool is_inspected() const noexcept { return inspected_; }
   [[nodiscard]] bool is_abandoned() const noexcept { return abandoned_; }
 
   /// Misses in the pool since this stream last allocated.
@@ -176,6 +181,8 @@ class alignas(128) StreamCache {
   /// Makes `range` a growable block: a new one if `block` is null, or else that one's new place.
   void seat(Range range, Bytes size, Block& block);
   void seat_shareable(Range range, Bytes size, Block& block);
+  /// Takes a spare node.
+  void keep_off_fast_path(Index record);
   /// The live block that `address` lies in, or null. From its first use the cache keeps its blocks
   /// in order, which slows its hits.
   [[nodiscard]] const Record* record_around(Address address);
@@ -247,6 +254,7 @@ class alignas(128) StreamCache {
   BiasedLock lock_;
   bool abandoned_ = false;
   bool closing_ = false;
+  bool inspected_ = false;
   bool watched_;  // There is a trace or an ordered index, or a block here has had a tag.
   std::uint32_t serial_;
   Index index_;
@@ -261,7 +269,7 @@ class alignas(128) StreamCache {
   TraceSink trace_;
   std::optional<std::map<Address, Index>> in_order_;
   std::weak_ptr<Pin> pin_;
-  std::unordered_map<Index, Users> users_;  // Of the records that are shared.
+  NodeMap<Index, Users> users_;  // Of the records that are shared.
 };
 
 }  // namespace millpond::detail

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "pool/stream_group.hpp"
+
 namespace millpond::detail {
 namespace {
 
@@ -48,6 +50,15 @@ void Timeline::fence_attached(Stamp stamp) noexcept {
   if (stamp > recorded_ && is_attached() && !notice_end_of_context()) record_attached();
 }
 
+std::optional<Stamp> Timeline::fence_now() noexcept {
+  const std::unique_lock lock{lock_, std::try_to_lock};
+  if (!lock) return std::nullopt;
+  if (notice_end_of_context() || !is_attached()) return recorded_.load();
+  const Stamp stamp = now();
+  record_attached();
+  return stamp <= recorded_ ? std::optional{stamp} : std::nullopt;
+}
+
 Timeline::Mark Timeline::mark() {
   const std::lock_guard lock{lock_};
   if (!is_attached() || notice_end_of_context()) return {};
@@ -68,7 +79,7 @@ Progress Timeline::poll(Stamp stamp) noexcept {
   const std::unique_lock lock{lock_, std::try_to_lock};
   if (!lock) return Progress::waiting;
   if (notice_end_of_context()) return Progress::passed;
-  if (stamp > recorded_ && is_attached()) record_attached();
+  if (stamp > recorded_ && (is_attached() || group_)) record_attached();
   retire_passed_fences();
   if (stamp <= passed()) return Progress::passed;
   return stamp <= recorded_ ? Progress::waiting : Progress::unfenced;
@@ -111,6 +122,7 @@ bool Timeline::record(CUstream handle, bool exact) noexcept {
 }
 
 void Timeline::record_attached() noexcept {
+  if (group_) return record_group();
   // The stream's owner may begin a capture at any moment. An event recorded in one marks nothing,
   // and querying it would invalidate the capture.
   if (surely_not_capturing(handle_) && record(handle_, true) && !surely_not_capturing(handle_)) {
@@ -118,10 +130,31 @@ void Timeline::record_attached() noexcept {
   }
 }
 
+void Timeline::record_group() noexcept {
+  try {
+    fences_.reserve(fences_.size() + 1);
+  } catch (const std::bad_alloc&) {
+    return;
+  }
+  Fence fence{close_locked()};
+  if (!group_->fence(fence.members)) return;
+  if (fences_.size() == kMostFences) fences_.pop_back();
+  recorded_.store(fence.stamp, std::memory_order_relaxed);
+  fences_.push_back(std::move(fence));
+}
+
+CUresult Timeline::query(Fence& fence) const noexcept {
+  if (!group_) return api().cuEventQuery(fence.event.get());
+  std::erase_if(fence.members, [](const Ticket& member) {
+    return member.timeline->poll(member.stamp) == Progress::passed;
+  });
+  return fence.members.empty() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
 void Timeline::retire_passed_fences() noexcept {
   while (!fences_.empty()) {
     Fence& oldest = fences_.front();
-    const CUresult status = api().cuEventQuery(oldest.event.get());
+    const CUresult status = query(oldest);
     if (status == CUDA_ERROR_NOT_READY) {
       // Someone is waiting now, so a busy stream must not keep moving its last fence on.
       fences_.back().exact = true;

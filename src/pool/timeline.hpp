@@ -23,14 +23,26 @@ enum class Progress : std::uint8_t {
   unfenced,  ///< No fence covers the stamp, and none can be recorded now.
 };
 
+class StreamGroup;
+class Timeline;
+using TimelinePtr = std::shared_ptr<Timeline>;
+
+/// Something to wait for.
+struct Ticket {
+  TimelinePtr timeline;
+  Stamp stamp = kPassed;
+};
+
 /// A free takes the stamp now(). Recording a fence closes that stamp and opens the next, so a fence
 /// covers every free with its stamp or a lower one, and a free itself needs no driver call.
 class alignas(128) Timeline {
  public:
   static constexpr Stamp kEveryStamp = ~Stamp{0};
 
-  Timeline(StreamKey key, ContextPtr context, CUstream handle = nullptr)
-      : key_{key}, context_{std::move(context)}, handle_{handle} {}
+  /// With a group, its fences are those of all the group's members, and it records none itself.
+  Timeline(StreamKey key, ContextPtr context, CUstream handle = nullptr,
+           std::shared_ptr<StreamGroup> group = nullptr)
+      : key_{key}, context_{std::move(context)}, group_{std::move(group)}, handle_{handle} {}
 
   [[nodiscard]] StreamKey key() const noexcept { return key_; }
   [[nodiscard]] const ContextPtr& context() const noexcept { return context_; }
@@ -66,6 +78,10 @@ class alignas(128) Timeline {
   /// Records a fence for `stamp` if it lacks one and the stream is attached and not capturing.
   void fence_attached(Stamp stamp) noexcept;
 
+  /// A stamp that covers all that the stream has so far, or had at its last fence if it is not
+  /// attached. Empty if it cannot be fenced now. Never blocks.
+  std::optional<Stamp> fence_now() noexcept;
+
   struct Mark {
     Event event;                ///< Null unless the stream is attached.
     std::uint64_t capture = 0;  ///< It means something only to streams in this capture, or in none.
@@ -91,18 +107,22 @@ class alignas(128) Timeline {
     Stamp stamp = kPassed;
     Event event;
     bool exact = false;
+    std::vector<Ticket> members;  ///< A group's, in place of the event.
   };
 
   // These need lock_.
   Stamp close_locked() noexcept;
   bool record(CUstream handle, bool exact) noexcept;
   void record_attached() noexcept;
+  void record_group() noexcept;
+  CUresult query(Fence& fence) const noexcept;
   void retire_passed_fences() noexcept;
   void discard(std::vector<Fence>::iterator fence) noexcept;
   bool notice_end_of_context() noexcept;
 
   const StreamKey key_;
   const ContextPtr context_;
+  const std::shared_ptr<StreamGroup> group_;
   std::atomic<Stamp> now_{kPassed + 1};
   std::atomic<Stamp> recorded_{kPassed};
   std::atomic<Stamp> passed_{kPassed};
@@ -114,14 +134,6 @@ class alignas(128) Timeline {
   OwnedStream follower_;
   std::vector<Fence> fences_;  // Oldest first.
   Event spare_;
-};
-
-using TimelinePtr = std::shared_ptr<Timeline>;
-
-/// Something to wait for.
-struct Ticket {
-  TimelinePtr timeline;
-  Stamp stamp = kPassed;
 };
 
 }  // namespace millpond::detail

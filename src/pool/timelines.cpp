@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/process.hpp"
+#include "pool/stream_group.hpp"
 
 namespace millpond::detail {
 namespace {
@@ -13,6 +14,7 @@ struct Timelines {
   std::mutex mutex;  // A leaf: no driver call or destructor of a timeline runs under it.
   std::unordered_map<StreamKey, std::weak_ptr<Timeline>> timelines;
   std::size_t prune_at = 64;
+  std::unordered_map<std::uint64_t, std::weak_ptr<StreamGroup>> groups;  // By context id.
 };
 
 template <typename Make>
@@ -46,7 +48,7 @@ TimelinePtr legacy_timeline(CUcontext context) {
   return find_or_make(key, [&] {
     // Recording on the legacy stream breaks any capture on a blocking stream, and no check can
     // rule out one that begins just after it. A blocking stream of our own runs after the legacy
-    // stream's work, so its fences are as good and are always allowed.
+    // stream's work, so its fences cover that and are always allowed.
     auto timeline = std::make_shared<Timeline>(key, DriverContext::borrow(context));
     timeline->follow_with(make_stream(timeline->context(), CU_STREAM_DEFAULT));
     return timeline;
@@ -62,6 +64,20 @@ TimelinePtr unknown_timeline(CUcontext context) {
 TimelinePtr anonymous_timeline(ContextPtr context) {
   static std::atomic<std::uint64_t> count{0};
   return std::make_shared<Timeline>(make_key(KeyKind::anonymous, ++count), std::move(context));
+}
+
+TimelinePtr grouped_timeline(const TimelinePtr& member) {
+  auto& registry = immortal<Timelines>();
+  std::unique_lock lock{registry.mutex};
+  std::weak_ptr<StreamGroup>& known = registry.groups[member->context()->id()];
+  std::shared_ptr<StreamGroup> group = known.lock();
+  if (!group) known = group = std::make_shared<StreamGroup>();
+  lock.unlock();
+  group->add(member);
+  const StreamKey key = member->key() | kGrouped;
+  return find_or_make(key, [&] {
+    return std::make_shared<Timeline>(key, member->context(), member->handle(), group);
+  });
 }
 
 TimelinePtr idle_timeline(ContextPtr context) {

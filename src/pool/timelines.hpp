@@ -19,6 +19,9 @@ constexpr StreamKey make_key(KeyKind kind, std::uint64_t number) {
   return (StreamKey{static_cast<std::uint8_t>(kind)} << 60) | number;
 }
 
+/// Set in the key of a stream's second timeline, whose fences cover its StreamGroup.
+inline constexpr StreamKey kGrouped = StreamKey{1} << 59;
+
 constexpr KeyKind kind_of(StreamKey key) { return static_cast<KeyKind>(key >> 60U); }
 constexpr bool is_legacy(StreamKey key) { return kind_of(key) == KeyKind::legacy; }
 
@@ -31,6 +34,8 @@ TimelinePtr stream_timeline(StreamKey id, CUstream handle);
 TimelinePtr legacy_timeline(CUcontext context);
 TimelinePtr unknown_timeline(CUcontext context);
 TimelinePtr anonymous_timeline(ContextPtr context);
+/// Also adds `member`, which is attached, to its context's group.
+TimelinePtr grouped_timeline(const TimelinePtr& member);
 TimelinePtr idle_timeline(ContextPtr context);
 
 }  // namespace millpond::detail

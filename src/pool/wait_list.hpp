@@ -1,14 +1,16 @@
 // Things that wait for fences, queued by stream so that a slow one holds up no other.
 #pragma once
 
-#include <map>
 #include <utility>
 #include <vector>
 
+#include "placement/spare_nodes.hpp"
 #include "pool/timeline.hpp"
 
 namespace millpond::detail {
 
+/// An item leaves only once a visitor has returned true for it, so one that throws loses nothing.
+/// Each visit has spare nodes for one step.
 template <typename Item>
 class WaitList {
  public:
@@ -16,24 +18,27 @@ class WaitList {
     queues_[ticket.timeline].emplace(ticket.stamp, std::move(item));
   }
 
-  /// Takes out the items whose fence has passed.
-  std::vector<Item> take_passed() {
-    std::vector<Item> items;
+  /// Calls take(item), which may add more, for those whose fence has passed. False if it took none.
+  template <typename Take>
+  bool take_passed(Take take) {
+    bool any = false;
     for (auto position = queues_.begin(); position != queues_.end();) {
-      auto& [timeline, queue] = *position;
-      timeline->poll(queue.rbegin()->first);
-      const auto end = queue.upper_bound(timeline->passed());
-      for (auto item = queue.begin(); item != end; ++item) items.push_back(std::move(item->second));
-      queue.erase(queue.begin(), end);
-      position = queue.empty() ? queues_.erase(position) : std::next(position);
+      Timeline& timeline = *position->first;
+      timeline.poll(position->second.rbegin()->first);
+      position = take_from(position, timeline.passed(), [&](Stamp /*stamp*/, Item& item) {
+        const bool taken = take(item);
+        any = any || taken;
+        return taken;
+      });
     }
-    return items;
+    return any;
   }
 
-  /// Takes out all that wait for one stream.
-  std::multimap<Stamp, Item> take_all(const TimelinePtr& timeline) {
-    auto node = queues_.extract(timeline);
-    return node ? std::move(node.mapped()) : std::multimap<Stamp, Item>{};
+  /// Calls take(stamp, item) for all that wait for one stream.
+  template <typename Take>
+  void take_all(const TimelinePtr& timeline, Take take) {
+    const auto position = queues_.find(timeline);
+    if (position != queues_.end()) take_from(position, Timeline::kEveryStamp, take);
   }
 
   template <typename Predicate>
@@ -66,7 +71,20 @@ class WaitList {
   }
 
  private:
-  std::map<TimelinePtr, std::multimap<Stamp, Item>> queues_;
+  using Queues = NodeMap<TimelinePtr, NodeMultimap<Stamp, Item>>;  // None is empty.
+
+  /// Returns the next queue.
+  template <typename Take>
+  auto take_from(typename Queues::iterator position, Stamp last, Take take) {
+    auto& queue = position->second;
+    for (auto entry = queue.begin(); entry != queue.end() && entry->first <= last;) {
+      SpareNodes::reserve();
+      entry = take(entry->first, entry->second) ? queue.erase(entry) : std::next(entry);
+    }
+    return queue.empty() ? queues_.erase(position) : std::next(position);
+  }
+
+  Queues queues_;
 };
 
 }  // namespace millpond::detail

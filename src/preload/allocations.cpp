@@ -220,6 +220,10 @@ CUresult deallocate_async(decltype(&cuMemFreeAsync) real, CUdeviceptr address, C
     if (g_default_pools_end == 0 || address == 0) return real(address, handle);
     const bool capturing = g_captures != 0 && is_capturing(handle);
     const auto [served, attachment] = capturing ? ServedStream{} : serve_stream(handle);
+    // The driver's free there comes after all blocking streams' work, and so must our next fence.
+    if (handle == CU_STREAM_LEGACY && served != nullptr) {
+      check(api().cuEventRecord(served->marker.get(), handle), "cuMemFreeAsync");
+    }
     if (attachment == nullptr || !served->pool->try_deallocate(address, *attachment)) [[unlikely]] {
       const auto block = locate(address, PoolCore::Search::start);
       if (!block) return real(address, handle);

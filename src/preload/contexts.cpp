@@ -45,6 +45,7 @@ std::unique_ptr<Served> open_context(CUcontext handle) {
         kGrain, static_cast<Bytes>(attribute_of(device, CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT)));
   }
   served->idle = std::make_unique<Attachment>(served->context, Attachment::Idle{});
+  served->marker = make_event(served->context);
   served->everyone = unknown_timeline(handle);
   // Registered after the runtime's own, and so run before that ends its contexts.
   [[maybe_unused]] static const int registered = std::atexit([] { g_exiting = true; });

@@ -72,7 +72,24 @@ std::size_t most_held(const Pool& pool) noexcept { return core_of(pool).settings
 
 void set_cap(const Pool& pool, std::size_t bytes) { core_of(pool).set_cap(bytes); }
 
-void trim_without_waiting(const Pool& pool) { core_of(pool).trim(0, {}); }
+void release_without_waiting(const Pool& pool, std::size_t bytes) {
+  core_of(pool).trim(excess(pool.stats().held_bytes, bytes), {});
+}
+
+Stream attach_in_group(const Context& context, CUstream_st* handle) {
+  const Stream plain = Stream::attach(context, handle);
+  return Access::wrap(std::make_shared<const Attachment>(Access::share(plain)));
+}
+
+bool is_alive(const Stream& stream) noexcept { return !Access::inside(stream).context()->gone(); }
+
+bool is_capturing(const Stream& stream) {
+  return is_alive(stream) && !Access::inside(stream).is_ordinary();
+}
+
+void record_stream(const Pool& pool, const Block& block, const Stream& stream) {
+  core_of(pool).record_stream(Access::ref(block), Access::inside(stream).plain());
+}
 
 void record_stream(const Pool& pool, const Block& block, BareStream stream) {
   core_of(pool).record_stream(Access::ref(block), stream.native_handle());

@@ -42,9 +42,22 @@ void check_environment();
 [[nodiscard]] std::size_t most_held(const Pool& pool) noexcept;
 /// Lowers the limit, or raises it as far as the options have it.
 void set_cap(const Pool& pool, std::size_t bytes);
-/// Releases what is idle now.
-void trim_without_waiting(const Pool& pool);
-/// Reuse waits for the next such call with that handle, or for the whole context.
+/// Releases up to about so much of what is idle now.
+void release_without_waiting(const Pool& pool, std::size_t bytes);
+
+// Streams.
+
+/// Like Stream::attach. What is freed on it serves it at once, but leaves it only after every
+/// stream that was attached in this way has passed the free; PyTorch's and CuPy's users count on
+/// that.
+[[nodiscard]] Stream attach_in_group(const Context& context, CUstream_st* handle);
+/// False if its context was reset or destroyed.
+[[nodiscard]] bool is_alive(const Stream& stream) noexcept;
+/// It cannot be fenced then, and so must not be detached.
+[[nodiscard]] bool is_capturing(const Stream& stream);
+/// Reuse waits for this stream alone, even if it is in the group.
+void record_stream(const Pool& pool, const Block& block, const Stream& stream);
+/// Reuse waits for the next call with that handle, or for the whole context.
 void record_stream(const Pool& pool, const Block& block, BareStream stream);
 
 /// `release` lets go of the interpreter's lock before a wait; if it returns null, it had none.

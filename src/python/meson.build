@@ -31,7 +31,7 @@ native = shared_module(
   '_native.abi3',
   'module.cpp',
   name_prefix: '',
-  cpp_args: version_define,
+  cpp_args: [version_define, '-DPy_LIMITED_API=0x030a0000'],
   dependencies: [internals, python_headers],
   link_with: library,
   link_args: wheel ? ['-Wl,-rpath,$ORIGIN/lib'] : [],

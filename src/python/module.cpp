@@ -1,5 +1,4 @@
 // millpond._native. It keeps to Python's stable ABI, so one build serves every version from 3.10.
-#define Py_LIMITED_API 0x030a0000  // NOLINT(readability-identifier-naming)
 #include <Python.h>
 #include <dlfcn.h>
 
@@ -9,6 +8,7 @@
 
 #include "millpond/error.hpp"
 #include "python/bridge.hpp"
+#include "python/kept_streams.hpp"
 #include "stats/reading.hpp"
 
 namespace millpond::detail::bridge {
@@ -46,31 +46,22 @@ int read_size(PyObject* number, void* size) {
   return PyErr_Occurred() == nullptr ? 1 : 0;
 }
 
+KeptStreams& streams() {
+  static auto* const all = new KeptStreams;  // Never destroyed: Python is gone by then.
+  return *all;
+}
+
 /// A block that is freed with this object.
 struct Memory {
   PyObject_HEAD const Pool* pool;  // Null once it is freed.
   StreamlessBlock held;            // With no timeline if it has a stream.
-  PyObject* stream;                // Keeps `handle` alive, if it is not null.
-  CUstream_st* handle;
+  PyObject* stream;                // Kept, so that it stays attached.
 };
-
-/// CuPy clears `ptr` if a stream is destroyed before its object is.
-bool is_alive(const Memory& memory) {
-  if (memory.stream == nullptr) return false;
-  PyObject* number = PyObject_GetAttrString(memory.stream, "ptr");
-  const bool same = number != nullptr && PyLong_AsVoidPtr(number) == memory.handle;
-  Py_XDECREF(number);
-  PyErr_Clear();
-  return same;
-}
 
 void give_back(Memory& memory) {
   const Pool* pool = std::exchange(memory.pool, nullptr);
   if (pool == nullptr) return;
-  if (memory.held.everyone) return deallocate(*pool, memory.held);
-  // With the handle the free is fenced at once, and so other streams can have the block.
-  if (is_alive(memory)) return pool->deallocate(memory.held.block, BareStream{memory.handle});
-  pool->deallocate(memory.held.block);
+  memory.held.everyone ? deallocate(*pool, memory.held) : pool->deallocate(memory.held.block);
 }
 
 void destroy_memory(PyObject* self) {
@@ -125,9 +116,12 @@ PyObject* allocate(PyObject* /*module*/, PyObject* arguments) {
     return nullptr;
   }
   return make_memory(device, [&](const Pool& pool, Memory& memory) {
-    memory.handle = reinterpret_cast<CUstream_st*>(handle);  // NOLINT(performance-no-int-to-ptr)
-    memory.held.block = pool.allocate(size, BareStream{memory.handle}, usual_alignment(pool));
+    auto* const name = reinterpret_cast<CUstream_st*>(handle);  // NOLINT(*-no-int-to-ptr)
+    const Alignment alignment = usual_alignment(pool);
     if (stream != Py_None) memory.stream = Py_NewRef(stream);
+    const auto attached = streams().find(pool, device, name, memory.stream);
+    memory.held.block = attached ? pool.allocate(size, *attached, alignment)
+                                 : pool.allocate(size, BareStream{name}, alignment);
   });
 }
 

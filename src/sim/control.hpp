@@ -47,6 +47,8 @@ class Control {
   virtual Tally tally(int device) = 0;
   /// What would have been a fault, a race or a use of a dead handle since this was last called.
   virtual std::vector<std::string> take_violations() = 0;
+  /// Whether this thread is in a call, so that a test can fail the host allocations outside them.
+  virtual bool is_inside() noexcept = 0;
 
  protected:
   ~Control() = default;

@@ -38,6 +38,8 @@ class MachineControl final : public Control {
     const std::lock_guard lock{machine().mutex};
     return std::exchange(machine().violations, {});
   }
+
+  bool is_inside() noexcept override { return this_thread().calls != 0; }
 };
 
 }  // namespace

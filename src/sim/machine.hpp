@@ -129,6 +129,7 @@ struct ThreadState {
   std::size_t depth = 0;
   std::uint64_t number = 0;
   CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  unsigned calls = 0;  ///< Those that it is in.
 };
 
 Machine& machine();
@@ -140,6 +141,8 @@ enum class Fallible : bool { no, yes };
 /// Every entry point is one of these.
 template <typename Body>
 CUresult enter(const char* call, Body body, Fallible fallible = Fallible::yes) {
+  const std::unique_ptr<unsigned, void (*)(unsigned*)> inside{&++this_thread().calls,
+                                                              [](unsigned* calls) { --*calls; }};
   Machine& m = machine();
   const CUresult injected = m.hooked ? run_hook(call) : CUDA_SUCCESS;
   if (injected != CUDA_SUCCESS && fallible == Fallible::yes) return injected;

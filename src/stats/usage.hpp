@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "base/bits.hpp"
 
@@ -41,6 +42,14 @@ struct Usage {
   std::array<Level, 3> live_by_tier;
   Bytes peak_live = 0;  ///< Over the windows since the peaks were reset.
 
+  /// Over the windows since release_after last looked.
+  struct Recent {
+    Bytes most_taken = 0;
+    std::uint64_t allocations = 0;
+  } recent;
+
+  Recent take_recent() noexcept { return std::exchange(recent, {}); }
+
   [[nodiscard]] Bytes taken() const noexcept { return live + wasted + pending; }
 
   void allocate(Bytes size, Bytes taken_bytes) noexcept {
@@ -65,7 +74,8 @@ struct Usage {
   }
 
   void begin_window() noexcept {
-    allocations = 0;
+    recent.most_taken = std::max(recent.most_taken, most_live + most_wasted + pending);
+    recent.allocations += std::exchange(allocations, 0);
     most_live = live;
     most_wasted = wasted;
     most_leased = leased;

@@ -30,8 +30,12 @@ TEST_CASE("the installed tree works from wherever it is moved") {
                             built("test/preload/client")),
                "allocations: 8 served");
   if (run_shell("test -d " + built("src/python/millpond")).status == 0) {
-    check_script(folder, enter + R"(PYTHONPATH="$L/millpond/python" python3 -c 'import millpond; print(millpond.trim())'
-                            "$P/bin/millpond" run -- printenv PYTHONPATH)", "millpond/python/millpond/_startup");
+    check_script(
+        folder,
+        enter +
+            R"(PYTHONPATH="$L/millpond/python" python3 -c 'import millpond; print(millpond.trim())'
+                            "$P/bin/millpond" run -- printenv PYTHONPATH)",
+        "millpond/python/millpond/_startup");
   }
   check_script(
       folder,

@@ -146,6 +146,23 @@ void allocate_in_stream_order() {
   EXPECT(reserved >= 256 * kMiB && reserved < 512 * kMiB);
 }
 
+void free_on_the_legacy_stream() {
+  CUstream blocking = nullptr;
+  OK(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
+  CUstream other = make_stream();
+  CUdeviceptr first = 0;
+  CUdeviceptr second = 0;
+  OK(cuMemAllocAsync(&first, 8 * kMiB, nullptr));
+  Gate gate;
+  gate.close(blocking);
+  write(first, 1, blocking);
+  OK(cuMemFreeAsync(first, nullptr));
+  OK(cuMemAllocAsync(&second, 8 * kMiB, other));
+  write(second, 2, other);
+  gate.open();
+  EXPECT(second != first && read(second) == 2);
+}
+
 void ask_about_blocks() {
   const CUdeviceptr before = allocate(1000);
   CUdeviceptr pitched = 0;
@@ -297,6 +314,7 @@ int main(int argc, char** argv) try {
       {"deferred", [] { free_under_a_kernel(false); }},
       {"capture", capture_beside_a_free},
       {"streams", allocate_in_stream_order},
+      {"legacy", free_on_the_legacy_stream},
       {"queries", ask_about_blocks},
       {"untouched", leave_some_to_the_driver},
       {"limit", stay_under_100_mib},

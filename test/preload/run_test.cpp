@@ -58,6 +58,10 @@ CONTRACT_TEST("stream-ordered memory stays its stream's, also after that is dest
   client("streams");
 }
 
+CONTRACT_TEST("a free on the legacy stream comes after the blocking streams' work") {
+  client("legacy");
+}
+
 CONTRACT_TEST("queries answer for the program's own blocks, and errors are the driver's") {
   client("queries", "--conf " + each_backing());
 }

@@ -113,6 +113,51 @@ CONTRACT_TEST("what a capture used on two streams serves the next one, but not i
   validate(pool);
 }
 
+CONTRACT_TEST("in a group, freed bytes serve their stream at once and leave it after all others") {
+  Rig rig;
+  const Pool pool = rig.pool();
+  const std::array handles{Rig::make_bare(), Rig::make_bare(), Rig::make_bare()};
+  {
+    const auto member = [&](std::size_t index) {
+      return bridge::attach_in_group(rig.gpu, handles.at(index).native_handle());
+    };
+    const Stream owner = member(0);
+    const Stream third = member(1);
+    std::optional<Stream> reader = member(2);
+    const Block first = pool.allocate(32 * kMiB, owner);
+    const Block after_it = pool.allocate(32 * kMiB, owner);
+    rig.fill(first, 1, owner);
+    Rig::order(owner, *reader);
+    Rig::synchronize(owner);
+    const Gate gate = rig.gate(*reader);
+    rig.expect(first, 1, *reader);
+    pool.deallocate(first);
+
+    SUBCASE("its own stream") { CHECK(overlap(first, pool.allocate(32 * kMiB, owner))); }
+    SUBCASE("a third stream") { rig.fill(pool.allocate(32 * kMiB, third), 2, third); }
+    SUBCASE("a third stream, once the reader is detached") {
+      reader.reset();
+      rig.fill(pool.allocate(32 * kMiB, member(1)), 2, third);
+    }
+    SUBCASE("a trim") {
+      bridge::release_without_waiting(pool, kGiB);
+      CHECK(pool.stats().held_bytes >= 64 * kMiB);
+    }
+    SUBCASE("a move") {
+      CHECK(pool.allocate(64 * kMiB, owner));
+      CHECK(pool.stats().pages_moved != 0);
+    }
+    gate.open();
+    CHECK(rig.mismatch() == 0);
+    pool.deallocate(after_it);
+    const Stats before = pool.stats();
+    CHECK(pool.allocate(32 * kMiB, third));
+    CHECK(pool.stats().pages_created == before.pages_created);
+    validate(pool);
+  }
+  for (const BareStream handle : handles) Rig::destroy(handle);
+}
+
 CONTRACT_TEST("a cap lowers the limit at once, and never raises it past the options") {
   const Rig rig;
   const Pool pool = rig.pool("limit=256MiB");

@@ -143,6 +143,17 @@ def test_pytorchs_own_options_do_no_harm():
     assert "take backend:cudaMallocAsync out" in refused.stderr
 
 
+@pytest.mark.needs("torch")
+def test_pytorchs_switch_for_no_caching_is_heeded():
+    code = """
+        import millpond, torch
+        millpond.install("torch")
+        torch.empty(1, device="cuda")
+        print(millpond.stats().allocations)
+        """
+    assert python(code, PYTORCH_NO_CUDA_MEMORY_CACHING=1).stdout == "0\n"
+
+
 @pytest.mark.simulated
 @pytest.mark.needs("torch")
 def test_each_device_has_its_own_pool_and_an_unused_one_no_context():

@@ -78,6 +78,23 @@ def test_cupy_reuses_on_the_same_stream_alone(cupy, kind):
     assert words_in(result.data.ptr, SIZE) == {1}
 
 
+def test_a_default_stream_array_may_be_freed_while_a_blocking_stream_reads_it(cupy):
+    reader, other = cupy.cuda.Stream(), cupy.cuda.Stream()
+    source = cupy.empty(SIZE, cupy.uint8)
+    with reader:
+        result = cupy.empty(SIZE, cupy.uint8)
+    address = source.data.ptr
+    fill(address, SIZE, 1, 0)
+    cupy.cuda.Device().synchronize()
+    with gate(reader.ptr):
+        copy(result.data.ptr, address, SIZE, reader.ptr)
+        del source
+        with other:
+            later = cupy.empty(SIZE, cupy.uint8)
+        assert abs(later.data.ptr - address) >= SIZE
+    assert words_in(result.data.ptr, SIZE) == {1}
+
+
 def test_cupy_streams_that_come_and_go_strand_nothing(cupy, installed):
     before = installed.stats()
     for _ in range(200):

@@ -92,25 +92,26 @@ def test_tags_nest_belong_to_a_thread_and_end_with_an_exception():
 
 
 @simulated
-def test_a_block_keeps_its_stream_and_never_touches_a_dead_one():
+def test_streams_are_kept_while_they_are_attached_and_no_longer():
     class Stream:
+        alive = 0
+
         def __init__(self):
             self.ptr = support.new_stream()
+            Stream.alive += 1
 
         def __del__(self):
-            if self.ptr:
-                support.call("cuStreamDestroy_v2", self.ptr)
-            self.ptr = 0
+            support.call("cuStreamDestroy_v2", self.ptr)
+            Stream.alive -= 1
 
     support.enter_context()
     millpond.trim()
     before = millpond.stats()
-    for round in range(100):
+    for _ in range(100):
         stream = Stream()
         memory = _native.allocate(8 * MIB, 0, stream.ptr, stream)
-        if round == 50:
-            stream.__del__()
         del stream, memory
+    assert Stream.alive == 1
     assert millpond.stats().held_bytes - before.held_bytes <= 32 * MIB
 
 

@@ -99,6 +99,31 @@ def test_a_recorded_stream_holds_a_block_back(torch, kind):
     assert words_in(result.data_ptr(), size) == {1}
 
 
+@pytest.mark.parametrize("then", ["a move", "a third stream", "its own stream"])
+@pytest.mark.parametrize("kind", ["own", "external"])
+def test_a_tensor_may_be_freed_while_the_current_stream_reads_it(torch, cap, kind, then):
+    """FSDP does so, with no record_stream, and makes its stream wait before it allocates again."""
+    size = 16 * MIB
+    side = torch.cuda.Stream() if kind == "own" else torch.cuda.ExternalStream(support.new_stream())
+    with torch.cuda.stream(side):
+        gradient = block(torch, size)
+    result, address = block(torch, size), gradient.data_ptr()
+    fill(address, size, 1, side.cuda_stream)
+    torch.cuda.synchronize()
+    cap(3 * size)
+    with gate(0):
+        copy(result.data_ptr(), address, size, 0)
+        del gradient
+        if then == "its own stream":
+            side.wait_stream(torch.cuda.current_stream())
+        streams = {"a move": None, "a third stream": torch.cuda.Stream(), "its own stream": side}
+        with torch.cuda.stream(streams[then]):
+            later = block(torch, 2 * size if then == "a move" else size)
+            fill(later.data_ptr(), len(later), 2, torch.cuda.current_stream().cuda_stream)
+        assert (later.data_ptr() == address) == ((kind, then) == ("own", "its own stream"))
+    assert words_in(result.data_ptr(), size) == {1}
+
+
 def test_a_busy_stream_keeps_what_it_freed_and_an_idle_one_does_not(torch):
     side = torch.cuda.Stream()
     with gate(side.cuda_stream):

@@ -127,12 +127,27 @@ def test_a_mempool_lends_when_asked_to(torch, cap):
         block(torch, 64 * MIB)
 
 
-def test_a_mempool_with_its_own_allocator_uses_it(torch, installed):
+def test_the_end_of_a_mempool_releases_no_more_than_it_had(torch):
+    block(torch, 512 * MIB)
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        block(torch, 64 * MIB)
+    reserved = torch.cuda.memory_reserved()
+    del pool
+    assert 64 * MIB <= reserved - torch.cuda.memory_reserved() <= 128 * MIB
+
+
+@pytest.fixture
+def own_allocator(torch):
+    """One for a MemPool, and the segments that it has given."""
     segments = set()
 
     @ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
     def take(size, *_):
-        segments.add(address := support.make("cuMemAlloc_v2", size))
+        try:
+            segments.add(address := support.make("cuMemAlloc_v2", size))
+        except AssertionError:
+            return 0
         return address
 
     @ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
@@ -141,7 +156,33 @@ def test_a_mempool_with_its_own_allocator_uses_it(torch, installed):
         support.call("cuMemFree_v2", address)
 
     functions = [ctypes.cast(each, ctypes.c_void_p).value for each in (take, give)]
-    allocator = torch._C._cuda_customAllocator(*functions)
+    yield torch._C._cuda_customAllocator(*functions), segments
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.simulated
+def test_a_mempool_with_its_own_allocator_gets_what_millpond_has_cached(torch, own_allocator):
+    block(torch, 60 << 30)
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool(own_allocator[0])):
+        assert len(block(torch, 40 << 30)) == 40 << 30
+
+
+def test_a_mempool_with_its_own_allocator_may_be_freed_into_in_a_capture(torch, own_allocator):
+    pool, graph, side = torch.cuda.MemPool(own_allocator[0]), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.use_mem_pool(pool):
+        tensor = block(torch, MIB)
+    with torch.cuda.graph(graph):
+        side.wait_stream(torch.cuda.current_stream())
+        fill(tensor.data_ptr(), 4, 1, side.cuda_stream)
+        tensor.record_stream(side)
+        torch.cuda.current_stream().wait_stream(side)
+        del tensor
+    torch.cuda.empty_cache()
+    assert live_in(torch, pool.id) == []
+
+
+def test_a_mempool_with_its_own_allocator_uses_it(torch, installed, own_allocator):
+    allocator, segments = own_allocator
     pool = torch.cuda.MemPool(allocator)
     allocated, served = torch.cuda.memory_allocated(), installed.stats().allocations
     reserved = torch.cuda.memory_reserved()

@@ -77,4 +77,7 @@ class Warnings {
 /// How many times this thread has called operator new.
 std::uint64_t host_allocations();
 
+/// Asked at each of this thread's calls of operator new, which fails if it says true.
+extern thread_local std::function<bool()>* t_host_refuses;
+
 }  // namespace millpond::test

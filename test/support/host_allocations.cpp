@@ -1,4 +1,4 @@
-// Counts each thread's calls of operator new.
+// Counts, and can fail, each thread's calls of operator new.
 #include <cstdint>
 #include <cstdlib>
 #include <new>
@@ -11,10 +11,14 @@ thread_local std::uint64_t t_count = 0;
 
 }  // namespace
 
+thread_local std::function<bool()>* millpond::test::t_host_refuses = nullptr;
+
 std::uint64_t millpond::test::host_allocations() { return t_count; }
 
 void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
   ++t_count;
+  const auto* refuses = millpond::test::t_host_refuses;
+  if (refuses != nullptr && (*refuses)()) return nullptr;
   return std::malloc(size != 0 ? size : 1);
 }
 

@@ -1,5 +1,7 @@
 // PyTorch's CUDAAllocator on millpond's default pools. Its virtual functions change between
 // releases, so this file is compiled against the user's own PyTorch; see millpond/_adapter.py.
+#include <c10/util/env.h>
+
 #include "blocks.hpp"
 #include "segments.hpp"
 
@@ -48,22 +50,22 @@ class Allocator final : public api::CUDAAllocator {
   c10::DataPtr allocate(std::size_t size) override {
     if (!enabled_) [[unlikely]]
       return previous_.allocate(size);
-    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+    const c10::cuda::CUDAStream stream = CurrentStream::get();
     return owner_of(allocate_on(stream, size), stream.device_index());
   }
 
-  void* raw_alloc(std::size_t size) override {
-    return allocate_on(c10::cuda::getCurrentCUDAStream(), size);
-  }
+  void* raw_alloc(std::size_t size) override { return allocate_on(CurrentStream::get(), size); }
 
   void* raw_alloc_with_stream(std::size_t size, cudaStream_t stream) override {
-    const c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream();
+    const c10::cuda::CUDAStream current = CurrentStream::get();
     if (size == 0 || stream == current.stream()) return allocate_on(current, size);
     return blocks_.allocate(size, current.device_index(), stream, false);
   }
 
   void raw_delete(void* pointer) override { blocks_.free(pointer); }
-  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return &free_block; }
+  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override {
+    return enabled_ ? &free_block : previous_.raw_deleter();
+  }
 
   using CUDAAllocator::recordStream;
   void recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream stream) override {
@@ -105,7 +107,11 @@ class Allocator final : public api::CUDAAllocator {
       // What a capture has freed may be written into its graph.
       if (is_capturing()) return;
       on.private_pools.let_released_pools_go();
-      pool == kNoPool ? static_cast<void>(on.pool.trim()) : bridge::trim_without_waiting(on.pool);
+      if (pool == kNoPool) {
+        on.pool.trim();
+      } else {
+        bridge::release_without_waiting(on.pool, on.private_pools.take_size_of_released(pool));
+      }
       if (on.has_own_allocators) previous_.emptyCache(pool);
       blocks_.notice_pages(on, index, blocks_.history().gather(api::RecordContext::ALL));
     });
@@ -235,15 +241,22 @@ class Allocator final : public api::CUDAAllocator {
 
   void beginAllocateToPool(DeviceIndex device, MempoolId_t pool,
                            std::function<bool(cudaStream_t)> filter) override {
-    if (!pools_of(device).begin(pool, filter)) {
-      previous_.beginAllocateToPool(device, pool, std::move(filter));
-    }
+    // With blocks of its own, PyTorch's allocator must know that a capture may be open. Before 2.13
+    // it learns that only from a pool of its own, so it gets one that takes nothing.
+    Device& on = blocks_.device(device);
+    const MempoolId_t decoy = on.has_own_allocators ? MempoolId_t{--decoys_, 0} : kNoPool;
+    const bool ours = on.private_pools.begin(pool, filter, decoy);
+    if (decoy != kNoPool) previous_.beginAllocateToPool(device, decoy, [](auto) { return false; });
+    if (!ours) previous_.beginAllocateToPool(device, pool, std::move(filter));
   }
 
   void endAllocateToPool(DeviceIndex device, MempoolId_t pool) override {
     if (!is_ours(device, pool)) previous_.endAllocateToPool(device, pool);
     const c10::cuda::CUDAGuard guard{device};
-    pools_of(device).end(pool, is_capturing());
+    const MempoolId_t decoy = pools_of(device).end(pool, is_capturing());
+    if (decoy == kNoPool) return;
+    previous_.endAllocateToPool(device, decoy);
+    previous_.releasePool(device, decoy);
   }
 
   void setUseOnOOM(DeviceIndex device, MempoolId_t pool, bool use) override {
@@ -381,7 +394,9 @@ class Allocator final : public api::CUDAAllocator {
   CUDAAllocator& previous_;
   Blocks blocks_;
   std::atomic<DeviceIndex> devices_{0};
-  std::atomic<bool> enabled_{previous_.isEnabled()};
+  std::atomic<c10::CaptureId_t> decoys_{0};  // PyTorch's ids count up, and these down.
+  std::atomic<bool> enabled_{previous_.isEnabled() &&
+                             c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") != true};
 };
 // NOLINTEND(readability-identifier-naming)
 

@@ -98,7 +98,7 @@ class Blocks {
     const auto target = on.private_pools.route(stream);
     if (target) allocation.pool = target->id;
     if (target && !target->pool) {
-      allocation.pointer = previous_.raw_alloc_with_stream(size, stream);
+      allocation.pointer = take_elsewhere(on, allocation);
     } else {
       place(on, target ? *target->pool : on.pool, on.streams.attached(stream, is_own), allocation);
     }
@@ -128,7 +128,7 @@ class Blocks {
       (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA, allocation->address());
     if (c10::memoryProfilingEnabled()) [[unlikely]]
       tell_profiler(on, *allocation, -1);
-    allocation->block ? on.pool.deallocate(allocation->block) : previous_.raw_delete(pointer);
+    allocation->block ? give_back(on, *allocation) : previous_.raw_delete(pointer);
   }
 
   void record_stream(void* pointer, const c10::cuda::CUDAStream& stream) {
@@ -141,10 +141,12 @@ class Blocks {
           &lent, [](c10::DataPtr* borrowed) { borrowed->release_context(); }};
       return previous_.recordStream(lent, stream);
     }
+    if (stream.device_index() == allocation->device && stream.stream() == allocation->stream)
+      return;
     const Pool& pool = device(allocation->device).pool;
     Streams& streams = device(stream.device_index()).streams;
     if (const Stream* attached = streams.attached(stream, Streams::is_own(stream))) {
-      return pool.record_stream(allocation->block, *attached);
+      return bridge::record_stream(pool, allocation->block, *attached);
     }
     bridge::record_stream(pool, allocation->block, BareStream{stream});
   }
@@ -181,11 +183,32 @@ class Blocks {
     return devices_[static_cast<unsigned char>(index)];
   }
 
+  /// The current stream may be using the block too. Between two of PyTorch's own, their group sees
+  /// to that, and the block's stream can have it again at once.
+  static void give_back(Device& on, const Allocation& allocation) {
+    const auto current = CurrentStream::if_known(allocation.device);
+    if (current && current->stream() != allocation.stream) [[unlikely]] {
+      const Stream* attached = on.streams.attached(*current, Streams::is_own(*current));
+      if (attached == nullptr) return on.pool.deallocate(allocation.block, BareStream{*current});
+      if (!allocation.in_group) bridge::record_stream(on.pool, allocation.block, *attached);
+    }
+    on.pool.deallocate(allocation.block);
+  }
+
+  /// PyTorch's own allocator cannot free what our pool has cached.
+  void* take_elsewhere(Device& on, const Allocation& allocation) try {
+    return previous_.raw_alloc_with_stream(allocation.size, allocation.stream);
+  } catch (const c10::OutOfMemoryError&) {
+    if (on.pool.trim() == 0) throw;
+    return previous_.raw_alloc_with_stream(allocation.size, allocation.stream);
+  }
+
   static void take(const Device& on, const Pool& pool, const Stream* attached, Allocation& into) {
     into.block = attached != nullptr
                      ? pool.allocate(into.size, *attached, on.alignment)
                      : pool.allocate(into.size, BareStream{into.stream}, on.alignment);
     into.pointer = into.block.data();
+    into.in_group = attached != nullptr;
   }
 
   void place(Device& on, const Pool& pool, const Stream* attached, Allocation& allocation) {

@@ -39,6 +39,7 @@ struct Allocation {
   MempoolId_t pool = kNoPool;
   Block block;  ///< Null if it is from a MemPool with an allocator of its own.
   Frames frames;
+  bool in_group = false;  ///< Its stream is one of PyTorch's own.
 
   [[nodiscard]] std::size_t address() const { return reinterpret_cast<std::size_t>(pointer); }
   /// What memory_allocated counts, as PyTorch's own allocator does.

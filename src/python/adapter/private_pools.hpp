@@ -35,33 +35,47 @@ class PrivatePools {
     Entry& entry = at(id);
     if (--entry.uses != 0) return;
     std::erase_if(leaving_, [](const auto& pin) { return pin.expired(); });
-    if (entry.pool) leaving_.push_back(bridge::watch(*entry.pool));
+    last_released_ = {id, 0};
+    if (entry.pool) {
+      leaving_.push_back(bridge::watch(*entry.pool));
+      for (const bridge::Segment& segment : bridge::segments(parent_)) {
+        if (segment.scope == bridge::scope_of(*entry.pool)) last_released_.second += segment.bytes;
+      }
+    }
     std::erase_if(routes_, [&](const Route& route) { return route.id == id; });
     routing_ = !routes_.empty();
     pools_.erase(id);
   }
 
-  /// Also retains it, and returns what retain does.
-  bool begin(MempoolId_t id, Filter filter) {
+  /// What the pool had, if it was the last to go.
+  std::size_t take_size_of_released(MempoolId_t id) {
+    const std::lock_guard lock{mutex_};
+    return last_released_.first == id ? std::exchange(last_released_.second, 0) : 0;
+  }
+
+  /// Also retains it, and returns what retain does. `end` gives `note` back.
+  bool begin(MempoolId_t id, Filter filter, MempoolId_t note) {
     const std::lock_guard lock{mutex_};
     TORCH_CHECK(find_route(id) == routes_.end(), "already allocating to this memory pool");
     const bool ours = retain_locked(id, false).pool.has_value();
-    routes_.push_back({id, std::move(filter)});
+    routes_.push_back({id, std::move(filter), note});
     routing_ = true;
     return ours;
   }
 
-  void end(MempoolId_t id, bool capturing) {
+  MempoolId_t end(MempoolId_t id, bool capturing) {
     const std::lock_guard lock{mutex_};
     const auto route = find_route(id);
     TORCH_CHECK(route != routes_.end(), "not allocating to this memory pool");
+    const MempoolId_t note = route->note;
     routes_.erase(route);
     routing_ = !routes_.empty();
     at(id).used = true;
-    if (routing_ || capturing) return;
+    if (routing_ || capturing) return note;
     for (auto& [other, entry] : pools_) {
       if (std::exchange(entry.used, false) && entry.pool) bridge::end_captures(*entry.pool);
     }
+    return note;
   }
 
   /// The innermost that wants this allocation, if any does.
@@ -125,6 +139,7 @@ class PrivatePools {
   struct Route {
     MempoolId_t id;
     Filter filter;
+    MempoolId_t note;
   };
 
   Entry& retain_locked(MempoolId_t id, bool has_allocator) {
@@ -156,6 +171,7 @@ class PrivatePools {
   std::map<MempoolId_t, Entry> pools_;
   std::vector<Route> routes_;
   std::vector<std::weak_ptr<const void>> leaving_;
+  std::pair<MempoolId_t, std::size_t> last_released_;
 };
 
 }  // namespace millpond::torch

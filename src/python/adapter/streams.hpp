@@ -1,15 +1,44 @@
 // One device's streams. PyTorch's own last for ever, and are attached; an external one may not.
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 
 #include "common.hpp"
 
 namespace millpond::torch {
 
+/// PyTorch keeps the current stream in thread-local storage, and tensors may be freed after that.
+class CurrentStream {
+ public:
+  static c10::cuda::CUDAStream get() {
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+    thread_local const CurrentStream witness;  // Made after PyTorch's, so destroyed before.
+    return stream;
+  }
+
+  /// Empty on a thread that has never allocated, or is ending.
+  static std::optional<c10::cuda::CUDAStream> if_known(DeviceIndex device) {
+    if (!is_known()) return std::nullopt;
+    return c10::cuda::getCurrentCUDAStream(device);
+  }
+
+  CurrentStream() { is_known() = true; }
+  CurrentStream(const CurrentStream&) = delete;
+  CurrentStream& operator=(const CurrentStream&) = delete;
+  ~CurrentStream() { is_known() = false; }
+
+ private:
+  static bool& is_known() {
+    thread_local bool known = false;
+    return known;
+  }
+};
+
 class Streams {
  public:
-  explicit Streams(const Context& context) : context_{context}, legacy_{Stream::legacy(context)} {}
+  explicit Streams(const Context& context)
+      : context_{context}, legacy_{bridge::attach_in_group(context, nullptr)} {}
 
   /// Null if the handle must be treated as bare.
   const Stream* attached(cudaStream_t handle, bool is_own) {
@@ -17,7 +46,7 @@ class Streams {
     const std::lock_guard lock{mutex_};
     if (const auto found = streams_.find(handle); found != streams_.end()) return &found->second;
     if (!is_own) return nullptr;
-    return &streams_.emplace(handle, Stream::attach(context_, handle)).first->second;
+    return &streams_.emplace(handle, bridge::attach_in_group(context_, handle)).first->second;
   }
 
   /// The id of an external stream is its handle, and that of one from PyTorch's pool is odd.

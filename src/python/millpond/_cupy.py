@@ -19,7 +19,7 @@ PER_THREAD_STREAM = 2
 def _take(size: int, device: int) -> _native.Memory:
     stream = get_current_stream(device)
     handle = stream.ptr
-    # The block keeps a Stream alive, to be freed on. Any other handle may be gone by then.
+    # A Stream can be kept alive, and so attached. Any other handle may be gone at any time.
     keep = handle > PER_THREAD_STREAM and isinstance(stream, Stream)
     return _native.allocate(size, device, handle, stream if keep else None)
 

@@ -1,0 +1,197 @@
+// One scenario, with each of its driver calls and host allocations failing in turn.
+#include "pool/pools.hpp"
+#include "support/hooks.hpp"
+
+namespace millpond::test {
+namespace {
+
+enum class Fault : std::uint8_t { driver_error, driver_full, host_once, host_for_the_call };
+
+/// Counts what the library does in the steps, and fails the nth.
+class Saboteur {
+ public:
+  Saboteur(Fault fault, unsigned nth) : fault_{fault}, left_{static_cast<int>(nth)} {}
+
+  [[nodiscard]] bool has_struck() const { return left_ <= 0; }
+
+  /// Returns whether it threw.
+  bool run(const std::function<void()>& step) {
+    if (has_struck()) return step(), false;
+    const CUresult status =
+        fault_ == Fault::driver_full ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
+    std::function<bool()> refuses = [this] {
+      return !g_simulator->is_inside() &&
+             (--left_ == 0 || (left_ < 0 && fault_ == Fault::host_for_the_call));
+    };
+    std::optional<ScopedHook> hook;
+    if (fault_ < Fault::host_once) {
+      hook.emplace([=, this](std::string_view) { return --left_ == 0 ? status : CUDA_SUCCESS; });
+    }
+    const auto disarm = [](std::function<bool()>* /*armed*/) { t_host_refuses = nullptr; };
+    try {
+      const std::unique_ptr<std::function<bool()>, decltype(disarm)> armed{
+          t_host_refuses = hook ? nullptr : &refuses};
+      step();
+      return false;
+    } catch (const Error& error) {
+      CHECK_MESSAGE(error.driver_status() == status, error.what());
+    } catch (const std::bad_alloc&) {
+      CHECK(!hook);
+    }
+    return true;
+  }
+
+ private:
+  Fault fault_;
+  std::atomic<int> left_;
+};
+
+class Journey {
+ public:
+  Journey(const std::string& backing, Saboteur& saboteur)
+      : options_{Options::parse(backing + ",limit=400MiB,page_size=16MiB")}, saboteur_{saboteur} {}
+  Journey(const Journey&) = delete;
+  Journey& operator=(const Journey&) = delete;
+  ~Journey() { Rig::destroy(bare_); }
+
+  /// Returns how many steps threw.
+  unsigned run() {
+    step([&] { pool_.emplace(rig_.gpu, options_); });
+    step([&] { main_.emplace(rig_.gpu); });
+    step([&] { side_.emplace(rig_.gpu); });
+    grow();
+    cross_streams();
+    move();
+    capture();
+    use_buffers();
+    step([&] { static_cast<void>(pool_->snapshot()); });
+    for (const auto& [block, word] : kept_) {
+      rig_.expect(block, word, *main_);
+      step([&, &freed = block] { pool_->deallocate(freed.data(), *main_); });
+    }
+    CHECK(rig_.mismatch() == 0);
+    step([&] { pool_->trim(); });
+    pool_->trim();
+    compare();
+    // A destructor cannot say that it failed, so its block stays until the pool goes.
+    if (pool_->stats().live_bytes == 0) CHECK(pool_->stats().held_bytes == 0);
+    return throws_;
+  }
+
+ private:
+  /// A step that throws must have changed nothing, and must work at the next try.
+  void step(const std::function<void()>& action) {
+    const Bytes live = pool_ ? pool_->stats().live_bytes : 0;
+    if (!saboteur_.run(action)) return;
+    ++throws_;
+    if (pool_) {
+      compare();
+      CHECK(pool_->stats().live_bytes == live);
+    }
+    action();
+  }
+
+  void compare() const {
+    validate(*pool_);
+    PoolCore& core = *Access::inside(*pool_).core;
+    CHECK(eventually(
+        [&] { return core.settled_stats().held_bytes == g_simulator->tally(0).memory; }));
+  }
+
+  template <typename On>
+  Block take(Bytes size, const On& stream) {
+    Block block;
+    step([&] { block = pool_->allocate(size, stream); });
+    rig_.fill(block, ++word_, stream);
+    return block;
+  }
+
+  void keep(const Block& block) { kept_.emplace_back(block, word_); }
+
+  void grow() {
+    const Tag tag{"a journey"};
+    for (const Bytes size : {Bytes{100}, 40 * kKiB, 3 * kMiB}) keep(take(size, *main_));
+    for (const Stream* owner : {&*main_, &*side_, &*main_}) {
+      holes_.push_back(take(32 * kMiB, *owner));
+      keep(take(16 * kMiB, *main_));
+    }
+  }
+
+  void cross_streams() {
+    Rig::order(*main_, *side_);
+    rig_.fill(holes_[0], ++word_, *side_);
+    step([&] { pool_->record_stream(holes_[0], *side_); });
+    step([&] { pool_->deallocate(holes_[0]); });
+    step([&] { pool_->deallocate(holes_[1], bare_); });
+    step([&] { pool_->deallocate(holes_[2].data()); });
+    const Block borrowed = take(5 * kMiB, bare_);
+    step([&] { pool_->deallocate(borrowed, bare_); });
+  }
+
+  void move() {
+    const Block large = take(150 * kMiB, *main_);
+    step([&] { pool_->deallocate(large, *main_); });
+    // Only with what the other stream has freed does this fit.
+    const Block larger = take(260 * kMiB, *side_);
+    step([&] { pool_->deallocate(larger, *side_); });
+  }
+
+  void capture() {
+    Graph graph{*main_};
+    const Block scratch = take(20 * kMiB, *main_);
+    step([&] { pool_->deallocate(scratch, *main_); });
+    REQUIRE(graph.end());
+    graph.launch(*side_);
+  }
+
+  void use_buffers() {
+    Block whole;
+    step([&] { whole = pool_->allocate_shareable(kMiB, *main_); });
+    step([&] { pool_->deallocate(whole); });
+    std::optional<DeviceBuffer<char>> buffer;
+    step([&] { buffer.emplace(*main_, *pool_); });
+    for (const Bytes size : {34 * kMiB, 70 * kMiB}) step([&] { buffer->reserve(size); });
+    step([&] { buffer.reset(); });
+  }
+
+  const Rig rig_{{.lag = 8}};
+  const Options options_;
+  Saboteur& saboteur_;
+  const BareStream bare_ = Rig::make_bare();
+  std::optional<Stream> main_;
+  std::optional<Stream> side_;
+  std::optional<Pool> pool_;
+  std::vector<std::pair<Block, std::uint32_t>> kept_;
+  std::vector<Block> holes_;
+  std::uint32_t word_ = 0;
+  unsigned throws_ = 0;
+};
+
+void fail_each_in_turn(Fault fault, const std::string& backing) {
+  const Warnings quiet;
+  unsigned throws = 0;
+  for (unsigned nth = 1;; nth += kSanitized ? 5 : 1) {
+    INFO("fault ", static_cast<int>(fault), " at ", nth);
+    Saboteur saboteur{fault, nth};
+    throws += Journey{backing, saboteur}.run();
+    if (!saboteur.has_struck()) break;
+  }
+  CHECK(throws > 10);
+}
+
+}  // namespace
+
+TEST_CASE("whichever driver call fails, nothing leaks, the counters hold and a retry succeeds") {
+  const std::string backing = each_backing();
+  fail_each_in_turn(Fault::driver_error, backing);
+  fail_each_in_turn(Fault::driver_full, backing);
+}
+
+TEST_CASE(
+    "whichever host allocation fails, nothing leaks, the counters hold and a retry succeeds") {
+  const std::string backing = each_backing();
+  fail_each_in_turn(Fault::host_once, backing);
+  fail_each_in_turn(Fault::host_for_the_call, backing);
+}
+
+}  // namespace millpond::test
