@@ -1,6 +1,7 @@
 # Built by the target "bench" alone. A peer that is not found is left out, and named in the results.
 worker = static_library(
   'worker',
+  'made_up.cpp',
   'worker.cpp',
   dependencies: internals,
   build_by_default: false,

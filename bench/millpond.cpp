@@ -93,6 +93,13 @@ void verify_under_limit(const Job& job, const Trace& trace) {
        result.failed_allocations == 0 && result.corruption.empty() ? 1 : 0);
 }
 
+void measure_churn_under_limit(const Job& job, const Trace& trace) try {
+  Replay<Millpond<false>>{job, trace, trace.peak_live + trace.peak_live / 10}.pass();
+  emit("churn limit/" + trace.name, 1);
+} catch (const OutOfMemory&) {
+  emit("churn limit/" + trace.name, 0);
+}
+
 void run(const Job& job) {
   if (job.variant == "bare") {
     measure_pairs<Millpond<true>>(job);
@@ -101,6 +108,8 @@ void run(const Job& job) {
   if (job.variant == "buffers") return measure_owners(job);
   if (job.variant == "logging") return measure_logging(job);
   measure_all<Millpond<false>>(job);
+  measure_made_up<Millpond<false>>(job);
+  for (const Trace& trace : random_churns(job.quick)) measure_churn_under_limit(job, trace);
   for (const Bytes size : {4 * kKiB, 40 * kKiB}) {
     const std::string name = detail::text("{} KiB", size / kKiB);
     measure_crowd(job, size, 1'000, name + "/few");

@@ -28,6 +28,11 @@ struct Trace {
   Bytes peak_live = 0;
 };
 
+/// Many random allocations beside 16,000 MiB of live ones, each replacing random victims.
+std::vector<Trace> random_churns(bool quick);
+/// 75 GiB in one block and in many, or none if the device has less free.
+std::vector<Trace> fills(const Context& context);
+
 struct Job {
   std::string variant;
   Context context;  ///< Current on the main thread.

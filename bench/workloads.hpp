@@ -99,6 +99,23 @@ void measure_replay(const Job& job, const Trace& trace, bool report_held = true)
   emit("warm/" + trace.name, median(warm));
 }
 
+/// One cold pass each.
+template <typename Allocator>
+void measure_made_up(const Job& job) {
+  const auto milliseconds = [](Replay<Allocator>& replay, const Trace& trace) {
+    return replay.pass() * static_cast<double>(trace.events.size()) / 1e6;
+  };
+  for (const Trace& trace : random_churns(job.quick)) {
+    Replay<Allocator> replay{job, trace};
+    emit("churn/" + trace.name, milliseconds(replay, trace));
+    emit("churn held/" + trace.name, replay.held_over_live());
+  }
+  for (const Trace& trace : fills(job.context)) {
+    Replay<Allocator> replay{job, trace};
+    emit("fill/" + trace.name, milliseconds(replay, trace));
+  }
+}
+
 /// The first of some limits, as multiples of peak live, under which one pass completes.
 template <typename Allocator>
 void measure_smallest_limit(const Job& job, const Trace& trace) {

@@ -56,6 +56,7 @@ core = static_library(
   'driver/capture.cpp',
   'driver/context.cpp',
   'driver/device.cpp',
+  'driver/sanitizer.cpp',
   'driver/stream.cpp',
   'driver/virtual_memory.cpp',
   'placement/buddy.cpp',

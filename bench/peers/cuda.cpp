@@ -89,7 +89,10 @@ void replay_on_malloc(const Job& job, const Trace& trace) {
 }
 
 void run(const Job& job) {
-  if (job.variant == "async") return measure_all<MallocAsync>(job);
+  if (job.variant == "async") {
+    measure_all<MallocAsync>(job);
+    return measure_made_up<MallocAsync>(job);
+  }
   measure_pairs<Malloc>(job);
   for (const Trace& trace : job.traces) replay_on_malloc(job, trace);
 }

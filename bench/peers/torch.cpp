@@ -42,6 +42,7 @@ class Torch {
 void run(const Job& job) {
   caching::init(c10::cuda::device_count());
   measure_all<Torch>(job);
+  measure_made_up<Torch>(job);
 }
 
 }  // namespace

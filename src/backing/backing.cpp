@@ -9,7 +9,7 @@
 namespace millpond::detail {
 
 std::unique_ptr<Backing> make_backing(BackingKind kind, const ContextPtr& context,
-                                      const DeviceInfo& device) {
+                                      const DeviceInfo& device, bool shows_blocks) {
   const char* lacking = "memory pools";
   if (kind == BackingKind::vmm) {
     lacking = device.vmm ? "address space to reserve" : "virtual memory management";
@@ -18,8 +18,9 @@ std::unique_ptr<Backing> make_backing(BackingKind kind, const ContextPtr& contex
       if (vmm->reserve_addresses({device.granule})) return vmm;
     }
   }
-  auto backing = kind != BackingKind::direct && device.mempool ? make_mempool_backing(context)
-                                                               : make_direct_backing(context);
+  auto backing = kind != BackingKind::direct && device.mempool
+                     ? make_mempool_backing(context)
+                     : make_direct_backing(context, shows_blocks);
   if (backing->kind() != kind) {
     warn(text("device {} has no {}; using backing={}", context->device(), lacking,
               name_of(backing->kind())));

@@ -158,7 +158,7 @@ Bytes bytes_touched(const Pieces& pieces, std::span<const Range> ranges, SizeOf 
 
 /// Falls back from vmm to mempool to direct, with a warning, where the device lacks one.
 std::unique_ptr<Backing> make_backing(BackingKind kind, const ContextPtr& context,
-                                      const DeviceInfo& device);
+                                      const DeviceInfo& device, bool shows_blocks);
 
 const char* name_of(BackingKind kind) noexcept;
 

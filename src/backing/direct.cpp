@@ -1,6 +1,7 @@
 // The direct backing: one cuMemAlloc for each block.
 #include "backing/segments.hpp"
 #include "driver/barrier.hpp"
+#include "driver/sanitizer.hpp"
 
 namespace millpond::detail {
 namespace {
@@ -13,7 +14,8 @@ Bytes total_size(const std::vector<Range>& ranges) {
 
 class DirectBacking final : public SegmentBacking {
  public:
-  explicit DirectBacking(ContextPtr context) : context_{std::move(context)} {}
+  DirectBacking(ContextPtr context, bool shows_blocks)
+      : context_{std::move(context)}, shows_blocks_{shows_blocks} {}
 
   [[nodiscard]] BackingKind kind() const noexcept override { return BackingKind::direct; }
 
@@ -53,6 +55,7 @@ class DirectBacking final : public SegmentBacking {
     const ContextScope scope{context_->handle()};
     CUdeviceptr begin = 0;
     check(api().cuMemAlloc(&begin, size), "cuMemAlloc");
+    if (shows_blocks_) sanitizer::add_segment(begin, size);
     return begin;
   }
 
@@ -80,6 +83,7 @@ class DirectBacking final : public SegmentBacking {
         {}, std::make_shared<std::vector<Range>>(segments), total_size(segments), segments.size()};
     batches_.reserve(batches_.size() + 1);
     batch.done = run_detached(context_, [left = batch.left] {
+      for (const Range& segment : *left) sanitizer::remove_segment(segment.begin);
       std::erase_if(*left, [](const Range& s) { return api().cuMemFree(s.begin) == CUDA_SUCCESS; });
       return left->empty();
     });
@@ -88,12 +92,13 @@ class DirectBacking final : public SegmentBacking {
 
   std::vector<Batch> batches_;
   ContextPtr context_;
+  bool shows_blocks_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backing> make_direct_backing(const ContextPtr& context) {
-  return std::make_unique<DirectBacking>(context);
+std::unique_ptr<Backing> make_direct_backing(const ContextPtr& context, bool shows_blocks) {
+  return std::make_unique<DirectBacking>(context, shows_blocks);
 }
 
 }  // namespace millpond::detail

@@ -39,6 +39,7 @@ class SegmentBacking : public Backing {
 };
 
 std::unique_ptr<Backing> make_mempool_backing(const ContextPtr& context);
-std::unique_ptr<Backing> make_direct_backing(const ContextPtr& context);
+/// With `shows_blocks`, compute-sanitizer takes the bytes outside the blocks for out of bounds.
+std::unique_ptr<Backing> make_direct_backing(const ContextPtr& context, bool shows_blocks = false);
 
 }  // namespace millpond::detail

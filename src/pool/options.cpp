@@ -79,14 +79,18 @@ constexpr auto kKeys = std::to_array<Key>({
        return value == "none" || read_amount(value, s.lease_limit);
      },
      [](const Settings& s) { return write_amount(s.lease_limit); }},
-    {"backing", "vmm, mempool or direct",
+    {"backing", "auto, vmm, mempool or direct",
      [](std::string_view value, Settings& s) {
+       s.backing = BackingKind::vmm;
+       s.backing_is_chosen = value != "auto";
        for (const auto kind : {BackingKind::vmm, BackingKind::mempool, BackingKind::direct}) {
          if (value == name_of(kind)) s.backing = kind;
        }
-       return value == name_of(s.backing);
+       return value == name_of(s.backing) || !s.backing_is_chosen;
      },
-     [](const Settings& s) -> std::string { return name_of(s.backing); }},
+     [](const Settings& s) -> std::string {
+       return s.backing_is_chosen ? name_of(s.backing) : "auto";
+     }},
     {"cache", "on or off",
      [](std::string_view value, Settings& s) {
        s.cache = value == "on" || value == "true" || value == "1";

@@ -2,6 +2,7 @@
 #include "pool/pool_core.hpp"
 
 #include "base/text.hpp"
+#include "driver/sanitizer.hpp"
 
 namespace millpond::detail {
 namespace {
@@ -9,10 +10,15 @@ namespace {
 // A block may wait for its users, its own stream and its release. Beyond that we chase new frees.
 constexpr int kMostTrimWaits = 5;
 
-std::unique_ptr<Backing> open_backing(BackingKind kind, const ContextPtr& context,
+std::unique_ptr<Backing> open_backing(const Settings& settings, const ContextPtr& context,
                                       const DeviceInfo& device) {
   const RelaxedCaptureMode relaxed;
-  return make_backing(kind, context, device);
+  // An inspector works on the bytes around and after a block's life, which would be reported.
+  const bool shows_blocks = sanitizer::is_present() && !settings.debug;
+  const bool for_sanitizer = shows_blocks && !settings.backing_is_chosen;
+  if (for_sanitizer) warn("using backing=direct, so that compute-sanitizer can see each block");
+  return make_backing(for_sanitizer ? BackingKind::direct : settings.backing, context, device,
+                      shows_blocks);
 }
 
 }  // namespace
@@ -22,10 +28,11 @@ PoolCore::PoolCore(ContextPtr context, const DeviceInfo& device, const Settings&
       device_{context->device()},
       context_handle_{context->handle()},
       trace_{TraceFile::at(settings.outputs.trace.value_or("")), device_},
-      store_{open_backing(settings.backing, context, device), context, trace_, settings.debug},
+      store_{open_backing(settings, context, device), context, trace_, settings.debug},
       context_{std::move(context)},
       leases_{settings_.lease_limit.bytes} {
   settings_.backing = store_.backing().kind();
+  settings_.backing_is_chosen = true;
 }
 
 Bytes PoolCore::trim(Bytes keep) { return trim(keep, deadline()); }

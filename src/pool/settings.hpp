@@ -47,6 +47,7 @@ struct Settings {
   Amount headroom;
   Amount lease_limit{kUnlimited};
   BackingKind backing = BackingKind::vmm;
+  bool backing_is_chosen = false;  ///< Otherwise it is "auto".
   bool cache = true;
   bool defer_frees = false;  ///< Under preload, cuMemFree takes a fence and does not wait.
   Bytes page_size = 0;       ///< 0 follows the size of the pool.

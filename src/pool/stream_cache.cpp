@@ -129,12 +129,24 @@ void StreamCache::watch_allocation(Index index, bool is_new) noexcept {
   } catch (const std::bad_alloc&) {
     in_order_.reset();  // It is built again when it is next needed.
   }
+  if (sanitizer::is_present() && heap_.carving() == Carving::whole) {
+    // A graph goes on using all that its blocks had.
+    const Range whole = heap_.extents().range(record.node);
+    const Range shown =
+        key_.scope == kMainScope ? Range{record.address, record.address + record.size()} : whole;
+    sanitizer::show_block(whole.begin, shown.begin, shown.size());
+  }
   trace_.write(TraceAction::allocate, record, number_of(*timeline_));
 }
 
-void StreamCache::watch_free(const Record& record, const Timeline& stream) noexcept {
+void StreamCache::watch_free(const Record& record, const Timeline& stream,
+                             bool in_a_graph) noexcept {
   tags_.free(record.tag(), record.size());
   if (in_order_) in_order_->erase(record.address);
+  if (sanitizer::is_present() && heap_.carving() == Carving::whole && key_.scope == kMainScope &&
+      !in_a_graph) {
+    sanitizer::hide_block(heap_.extents().range(record.node).begin);
+  }
   trace_.write(closing_ ? TraceAction::never_freed : TraceAction::free, record, number_of(stream));
 }
 
@@ -206,7 +218,7 @@ std::optional<PendingBlock> StreamCache::make_pending(const BlockRef& block,
   record.life = Life::pending;
   if (record.holder == Holder::lease) usage_.leased -= record.size();
   usage_.pending += pending.taken;
-  count_free(record, user ? *user : *timeline_);
+  count_free(record, user ? *user : *timeline_, pending.is_in_a_graph());
   heap_.note(pending.stamp);
   return pending;
 }

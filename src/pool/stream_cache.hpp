@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/biased_lock.hpp"
+#include "driver/sanitizer.hpp"
 #include "placement/heap.hpp"
 #include "pool/access.hpp"
 #include "pool/inspector.hpp"
@@ -59,7 +60,7 @@ struct PendingBlock {
 class alignas(128) StreamCache {
  public:
   StreamCache(Index index, Carving carving, std::uint32_t first_serial, TraceSink trace)
-      : watched_{trace.file != nullptr},
+      : watched_{trace.file != nullptr || sanitizer::is_present()},
         serial_{first_serial},
         index_{index},
         heap_{carving},
@@ -212,16 +213,17 @@ class alignas(128) StreamCache {
     sizes_.add(size);
   }
 
-  [[gnu::always_inline]] void count_free(const Record& record, const Timeline& stream) noexcept {
+  [[gnu::always_inline]] void count_free(const Record& record, const Timeline& stream,
+                                         bool in_a_graph = false) noexcept {
     if (watched_) [[unlikely]]
-      watch_free(record, stream);
+      watch_free(record, stream, in_a_graph);
     usage_.free(record.size(), heap_.taken_by(record));
     usage_.live_by_tier[static_cast<std::size_t>(record.tier())].now -= record.size();
   }
 
   // Under the lock, so that the trace has a block's free before its address is handed out again.
   void watch_allocation(Index index, bool is_new) noexcept;
-  void watch_free(const Record& record, const Timeline& stream) noexcept;
+  void watch_free(const Record& record, const Timeline& stream, bool in_a_graph) noexcept;
 
   [[gnu::always_inline]] void hand_out(const Placement& placement, Bytes size, Holder holder,
                                        Block& block) noexcept {
@@ -255,7 +257,7 @@ class alignas(128) StreamCache {
   bool abandoned_ = false;
   bool closing_ = false;
   bool inspected_ = false;
-  bool watched_;  // There is a trace or an ordered index, or a block here has had a tag.
+  bool watched_;  // By a trace, an ordered index or compute-sanitizer; or a block has had a tag.
   std::uint32_t serial_;
   Index index_;
   CacheKey key_;

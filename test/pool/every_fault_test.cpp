@@ -187,6 +187,36 @@ TEST_CASE("whichever driver call fails, nothing leaks, the counters hold and a r
   fail_each_in_turn(Fault::driver_full, backing);
 }
 
+TEST_CASE("after a sticky error every call names it, and the pool closes without a long wait") {
+  const Rig rig;
+  const Warnings quiet;
+  const Stream stream{rig.gpu};
+  const BareStream bare = Rig::make_bare();
+  std::optional<Pool> pool = rig.pool(each_backing() + ",max_wait=1min");
+  std::optional<DeviceBytes> lease{std::in_place, kMiB, stream, *pool};
+  const Block block = pool->allocate(kMiB, stream);
+  {
+    const auto start = std::chrono::steady_clock::now();
+    const ScopedHook hook{[](std::string_view call) {
+      return call == "cuGetErrorName" ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
+    }};
+    const auto check_fails = [](auto call) {
+      check_error(ErrorCode::driver, "CUDA_ERROR_ILLEGAL_ADDRESS", call);
+    };
+    check_fails([&] { return pool->allocate(100, stream); });
+    check_fails([&] { return pool->allocate(kGiB, bare); });
+    check_fails([&] { return pool->allocate(kGiB); });
+    pool->deallocate(block, stream);
+    lease.reset();
+    CHECK(pool->stats().live_bytes == 0);
+    CHECK(pool->trim() == 0);
+    pool.reset();
+    CHECK(std::chrono::steady_clock::now() - start < std::chrono::minutes{1});
+  }
+  Rig::destroy(bare);
+  static_cast<void>(rig.pool());  // Lets the one that lingers go.
+}
+
 TEST_CASE(
     "whichever host allocation fails, nothing leaks, the counters hold and a retry succeeds") {
   const std::string backing = each_backing();

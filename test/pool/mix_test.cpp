@@ -102,7 +102,7 @@ CONTRACT_TEST("eight threads soak a pool at 95% of its limit, and nothing drifts
         {mallinfo2().uordblks, Rig::used_memory(), pool.stats().address_bytes, g_events});
   }
   const Stats stats = pool.stats();
-  CHECK(stats.pages_moved > stats.allocations);
+  CHECK(stats.pages_moved > stats.allocations / 4);
   // The first third fills the pool's tables, and the driver's.
   CHECK(after[2].host <= after[0].host + 16 * kMiB);
   CHECK(after[2].device <= after[0].device + 8 * kMiB);

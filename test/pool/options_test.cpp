@@ -12,8 +12,8 @@ std::string parsed(std::string_view text) { return to_string(Options::parse(text
 
 TEST_CASE("the defaults are what the manual says") {
   const std::string defaults =
-      "limit=none,headroom=0B,lease_limit=none,backing=vmm,cache=on,page_size=auto,max_wait="
-      "10000ms,free=wait";
+      "limit=none,headroom=0B,lease_limit=none,backing=auto,cache=on,page_size=auto,max_wait="
+      "10000ms,free=wait,release_after=never,debug=off";
   CHECK(to_string(Options{}) == defaults);
   CHECK(parsed("") == defaults);
   CHECK(parsed(defaults) == defaults);
@@ -22,10 +22,10 @@ TEST_CASE("the defaults are what the manual says") {
 TEST_CASE("case, spaces and empty items do not matter, and the later value wins") {
   const std::string result = parsed(
       " LIMIT = 1 gib ,, Backing=Direct,limit=1.5G, cache=OFF,headroom=2.5 %,page_size=4MiB,"
-      "max_wait=2s,");
+      "max_wait=2s,release_after=1min,debug=Fill+Guard,");
   CHECK(result ==
         "limit=1536MiB,headroom=2.500000%,lease_limit=none,backing=direct,cache=off,page_size=4MiB,"
-        "max_wait=2000ms,free=wait");
+        "max_wait=2000ms,free=wait,release_after=60000ms,debug=guard+fill");
   CHECK(parsed(result) == result);
 }
 
@@ -40,7 +40,7 @@ TEST_CASE("a bad value names its option and what it should be") {
   for (const std::string item :
        {"limit=", "limit=0", "limit=-1", "limit=0.8", "limit=101%", "limit=8GiB;cache=off",
         "headroom=none", "backing=cuda", "cache=maybe", "page_size=3MiB", "page_size=1MiB",
-        "max_wait=10"}) {
+        "max_wait=10", "release_after=0", "release_after=soon", "debug=on", "debug="}) {
     check_error(ErrorCode::invalid_value, "option " + item.substr(0, item.find('=')) + " is '",
                 [&] { return parsed(item); });
   }

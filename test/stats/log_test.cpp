@@ -343,7 +343,7 @@ TEST_CASE("messages go to stderr at log_level, and by default there are none") {
   const std::string info = folder.run(job("log_level=info") + "fail").err;
   CHECK(contains(info, "millpond: info: opened a pool on device 0"));
   CHECK(contains(info, "millpond: info: out of memory"));
-  CHECK(!contains(info, "debug"));
+  CHECK(!contains(info, "debug:"));
   CHECK(contains(folder.run(job("log_level=debug")).err,
                  "millpond: debug: device 0: created 1 pages"));
   CHECK(folder.run(job("log_level=off,log=/dev/full")).err.empty());

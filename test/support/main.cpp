@@ -19,7 +19,7 @@
 
 namespace {
 
-constexpr const char* kRunApart = "browser,defaults,frameworks,package,toolkit";
+constexpr const char* kRunApart = "browser,defaults,frameworks,package,sanitizer,toolkit";
 
 struct Counts {
   unsigned passed = 0;
@@ -95,6 +95,9 @@ void run_on(std::string_view driver, int argc, char** argv) {
   run_suite(argc, argv, "defaults", gpus < 1 ? "no GPU" : nullptr);
   const char* unbuilt = MILLPOND_TOOLKIT_TESTS ? nullptr : "built without nvcc, cuBLAS or cuDNN";
   run_suite(argc, argv, "toolkit", gpus < 1 ? "no GPU" : unbuilt);
+  const bool has_tool = millpond::test::run_shell("command -v compute-sanitizer").status == 0;
+  const char* no_tool = has_tool ? unbuilt : "no compute-sanitizer";
+  run_suite(argc, argv, "sanitizer", gpus < 1 ? "no GPU" : no_tool);
   const char* has_all =
       "python3 -c \"import importlib.util as u; assert all(map(u.find_spec, 'cupy jax numba "
       "torch'.split()))\"";

@@ -22,4 +22,11 @@ if has_cublas and has_cudnn and nvcc.found() and get_option('b_sanitize') == 'no
     override_options: ['optimization=1'],
     build_by_default: false,
   )
+  toolkit_tests += executable(
+    'misuse',
+    compile_cu.process('misuse.cu', extra_args: '-std=c++17'),
+    dependencies: [millpond_dep, cudart],
+    link_language: 'cpp',
+    build_by_default: false,
+  )
 endif

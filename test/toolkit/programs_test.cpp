@@ -1,4 +1,6 @@
 // Runs the programs that need the toolkit's libraries or a kernel, and the manual's other examples.
+#include <future>
+
 #include "support/files.hpp"
 #include "support/rig.hpp"
 
@@ -42,6 +44,44 @@ TOOLKIT_TEST("cuBLAS, cuBLASLt and cuDNN give right results on leases") {
 }
 
 TOOLKIT_TEST("kernels, Thrust and CCCL give right results") { MESSAGE(check_suite("kernels")); }
+
+TOOLKIT_TEST("after a kernel faults, calls name the fault and the process still exits") {
+  const Finished finished = run_built("test/toolkit/misuse", "fault");
+  CHECK_MESSAGE(finished.status == 0, finished.err);
+  CHECK_MESSAGE(contains(finished.out, "CUDA_ERROR_ILLEGAL_ADDRESS"), finished.out);
+  CHECK(contains(finished.out, "the end"));
+}
+
+TEST_CASE("compute-sanitizer sees a one-byte overrun and a use after free, and nothing else" *
+          doctest::test_suite("sanitizer")) {
+  const auto run = [](const char* bug) {
+    return std::async(
+        std::launch::async, run_shell,
+        "CUDA_MODULE_LOADING=LAZY compute-sanitizer --destroy-on-device-error kernel " +
+            built("test/toolkit/misuse") + " " + bug);
+  };
+  std::array runs{run("overrun"), run("late"), run("none")};
+  const std::string overrun = runs[0].get().out;
+  CHECK_MESSAGE(contains(overrun, "is 1 bytes after the nearest allocation"), overrun);
+  for (const std::string& report : {overrun, runs[1].get().out}) {
+    CHECK_MESSAGE(contains(report, "Invalid __global__ write of size 1"), report);
+    CHECK_MESSAGE(contains(report, "ERROR SUMMARY: 1 error"), report);
+  }
+  const std::string clean = runs[2].get().out;
+  CHECK_MESSAGE((contains(clean, "the end") && contains(clean, "SUMMARY: 0 errors")), clean);
+}
+
+TEST_CASE("under compute-sanitizer the backing is direct, unless one is named") {
+  const std::string under = "NVTX_INJECTION64_PATH=/nowhere/libsanitizer-collection.so ";
+  const std::string replay = built("src/cli/millpond") + " replay --device sim '" +
+                             source_path("test/data/tagged.csv") + "' --conf log_level=info,";
+  const auto opened_with = [&](const std::string& environment, const char* conf) {
+    return run_shell(environment + replay + conf).err;
+  };
+  CHECK(contains(opened_with(under, ""), ",backing=direct,"));
+  CHECK(contains(opened_with(under, "backing=vmm"), ",backing=vmm,"));
+  CHECK(contains(opened_with("NVTX_INJECTION64_PATH=/nowhere/profiler.so ", ""), ",backing=vmm,"));
+}
 
 TOOLKIT_TEST("an index out of range traps with its message") {
   CHECK(contains(check_suite("trap"),
