@@ -35,6 +35,24 @@ std::string name_of(CUresult status) {
   return text("CUDA error {}", static_cast<int>(status));
 }
 
+/// For the errors that have nothing to do with the call that met them.
+const char* cause_of(CUresult status) {
+  switch (status) {
+    case CUDA_ERROR_DEINITIALIZED: return "; the process is exiting, and the driver has shut down";
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+      return "; an earlier kernel failed, and its context cannot be used again";
+    default: return "";
+  }
+}
+
 void open(const std::string& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
@@ -89,7 +107,8 @@ const Api& load_driver() {
 }
 
 void fail_driver_call(CUresult status, const char* call) {
-  throw Error{ErrorCode::driver, text("{} failed: {}", call, name_of(status)), status};
+  throw Error{ErrorCode::driver, text("{} failed: {}{}", call, name_of(status), cause_of(status)),
+              status};
 }
 
 }  // namespace millpond::detail

@@ -168,7 +168,11 @@ def test_a_mempool_with_its_own_allocator_gets_what_millpond_has_cached(torch, o
 
 
 def test_a_mempool_with_its_own_allocator_may_be_freed_into_in_a_capture(torch, own_allocator):
-    pool, graph, side = torch.cuda.MemPool(own_allocator[0]), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    pool, graph, side = (
+        torch.cuda.MemPool(own_allocator[0]),
+        torch.cuda.CUDAGraph(),
+        torch.cuda.Stream(),
+    )
     with torch.cuda.use_mem_pool(pool):
         tensor = block(torch, MIB)
     with torch.cuda.graph(graph):
