@@ -153,6 +153,8 @@ class PoolCore {
   void restore(const Block& earlier, const PinPtr& pin, Block& block);
   /// Lets a private pool reuse what its captures used on several streams. None may be open.
   void end_captures(const PinPtr& pin);
+  /// Records the fences that the caches' frees lack, which a capture would put off.
+  void fence_frees();
   /// Lowers the limit, or raises it as far as the options have it.
   void set_cap(Bytes bytes);
   Layout layout();

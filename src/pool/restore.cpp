@@ -1,4 +1,4 @@
-// Private pools that can be put back as they were, which is how PyTorch records a tree of graphs.
+// What PyTorch's captures need: pools that can be put back as they were, for a tree of graphs.
 #include "base/text.hpp"
 #include "pool/pool_core.hpp"
 
@@ -27,6 +27,17 @@ void PoolCore::restore(const Block& earlier, const PinPtr& pin, Block& block) {
       fail(ErrorCode::invalid_value, "cannot restore the {} bytes at {:#x}: some are in use",
            request.size, was.address);
     }
+  }
+}
+
+void PoolCore::fence_frees() {
+  const Locked locked{*this};
+  for (StreamCache* cache : store_.caches().in_use()) {
+    if (cache->is_pinned()) continue;
+    std::unique_lock lock{*cache};
+    const Stamp newest = cache->heap().newest();
+    lock.unlock();
+    cache->timeline()->poll(newest);
   }
 }
 

@@ -254,7 +254,8 @@ void Store::drain(const StreamCache* except) {
 }
 
 void Store::undrain(StreamCache& cache) {
-  if (cache.key().scope != kMainScope) return;
+  // An inspector writes to a new block from another stream, so its bytes must have passed.
+  if (cache.key().scope != kMainScope || cache.is_inspected()) return;
   const std::lock_guard lock{cache};
   draining_.take_all(cache.timeline(), [&](Stamp stamp, Range range) {
     return cache.heap().add(range, stamp), true;

@@ -1,6 +1,7 @@
 // Streams that may use each other's blocks without saying so.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "pool/timeline.hpp"
@@ -13,15 +14,27 @@ namespace millpond::detail {
 /// stream or lose their address only once every member has passed the free.
 class StreamGroup {
  public:
-  /// It stays until it is detached and its last fence has passed.
-  void add(const TimelinePtr& member);
+  /// `plain` has the stream's own fences, and `grouped` the stamps of its frees. It stays a member
+  /// until it is detached and its last fence has passed.
+  void add(const TimelinePtr& plain, const TimelinePtr& grouped);
 
-  /// Fences all that the members have so far. False if one cannot be fenced now.
-  bool fence(std::vector<Ticket>& tickets) noexcept;
+  /// Gives the members' fences for a stamp of `grouped`, and returns the last stamp that they
+  /// cover. Empty if one cannot be fenced now.
+  std::optional<Stamp> fence(Timeline& grouped, Stamp stamp, std::vector<Ticket>& tickets) noexcept;
 
  private:
-  SpinLock lock_;  // After a grouped timeline's, and before a member's.
-  std::vector<TimelinePtr> members_;
+  struct Member {
+    TimelinePtr plain;
+    std::weak_ptr<Timeline> grouped;
+    Stamp closed = kPassed;  ///< Before latest_ was recorded.
+  };
+
+  bool fence_members();
+
+  SpinLock lock_;  // After a grouped timeline's, and before a plain one's.
+  std::vector<Member> members_;
+  /// One round of events serves every member, or a miss would record one for each pair of them.
+  std::optional<std::vector<Ticket>> latest_;
 };
 
 }  // namespace millpond::detail

@@ -6,6 +6,7 @@
 
 #include "pool/stream_group.hpp"
 
+// NOLINTBEGIN(misc-no-recursion): a grouped timeline polls plain ones, which poll no others.
 namespace millpond::detail {
 namespace {
 
@@ -30,7 +31,7 @@ void Timeline::detach(bool stream_ends) noexcept {
   const std::lock_guard lock{lock_};
   if (attachments_ == 1 && handle_ != nullptr && !notice_end_of_context()) {
     ended_ = stream_ends;
-    record_attached();
+    record_attached(now());
   }
   if (is_attached()) --attachments_;  // The end of the context may have done it.
 }
@@ -47,7 +48,7 @@ void Timeline::fence_bare(CUstream handle, bool exact) noexcept {
 
 void Timeline::fence_attached(Stamp stamp) noexcept {
   const std::lock_guard lock{lock_};
-  if (stamp > recorded_ && is_attached() && !notice_end_of_context()) record_attached();
+  if (stamp > recorded_ && is_attached() && !notice_end_of_context()) record_attached(stamp);
 }
 
 std::optional<Stamp> Timeline::fence_now() noexcept {
@@ -55,7 +56,7 @@ std::optional<Stamp> Timeline::fence_now() noexcept {
   if (!lock) return std::nullopt;
   if (notice_end_of_context() || !is_attached()) return recorded_.load();
   const Stamp stamp = now();
-  record_attached();
+  record_attached(stamp);
   return stamp <= recorded_ ? std::optional{stamp} : std::nullopt;
 }
 
@@ -79,7 +80,7 @@ Progress Timeline::poll(Stamp stamp) noexcept {
   const std::unique_lock lock{lock_, std::try_to_lock};
   if (!lock) return Progress::waiting;
   if (notice_end_of_context()) return Progress::passed;
-  if (stamp > recorded_ && (is_attached() || group_)) record_attached();
+  if (stamp > recorded_ && (is_attached() || group_)) record_attached(stamp);
   retire_passed_fences();
   if (stamp <= passed()) return Progress::passed;
   return stamp <= recorded_ ? Progress::waiting : Progress::unfenced;
@@ -121,8 +122,8 @@ bool Timeline::record(CUstream handle, bool exact) noexcept {
   return true;
 }
 
-void Timeline::record_attached() noexcept {
-  if (group_) return record_group();
+void Timeline::record_attached(Stamp stamp) noexcept {
+  if (group_) return record_group(stamp);
   // The stream's owner may begin a capture at any moment. An event recorded in one marks nothing,
   // and querying it would invalidate the capture.
   if (surely_not_capturing(handle_) && record(handle_, true) && !surely_not_capturing(handle_)) {
@@ -130,14 +131,15 @@ void Timeline::record_attached() noexcept {
   }
 }
 
-void Timeline::record_group() noexcept {
+void Timeline::record_group(Stamp stamp) noexcept {
   try {
     fences_.reserve(fences_.size() + 1);
   } catch (const std::bad_alloc&) {
     return;
   }
-  Fence fence{close_locked()};
-  if (!group_->fence(fence.members)) return;
+  Fence fence;
+  fence.stamp = group_->fence(*this, stamp, fence.members).value_or(kPassed);
+  if (fence.stamp <= recorded_) return;
   if (fences_.size() == kMostFences) fences_.pop_back();
   recorded_.store(fence.stamp, std::memory_order_relaxed);
   fences_.push_back(std::move(fence));
@@ -145,10 +147,11 @@ void Timeline::record_group() noexcept {
 
 CUresult Timeline::query(Fence& fence) const noexcept {
   if (!group_) return api().cuEventQuery(fence.event.get());
-  std::erase_if(fence.members, [](const Ticket& member) {
-    return member.timeline->poll(member.stamp) == Progress::passed;
-  });
-  return fence.members.empty() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  for (auto& members = fence.members; !members.empty(); members.pop_back()) {
+    const auto& [member, stamp] = members.back();
+    if (member->poll(stamp) != Progress::passed) return CUDA_ERROR_NOT_READY;
+  }
+  return CUDA_SUCCESS;
 }
 
 void Timeline::retire_passed_fences() noexcept {
@@ -183,3 +186,4 @@ bool Timeline::notice_end_of_context() noexcept {
 }
 
 }  // namespace millpond::detail
+// NOLINTEND(misc-no-recursion)

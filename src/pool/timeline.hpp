@@ -82,6 +82,9 @@ class alignas(128) Timeline {
   /// attached. Empty if it cannot be fenced now. Never blocks.
   std::optional<Stamp> fence_now() noexcept;
 
+  /// Ends the present stamp, and returns it. It takes no lock, so the group may hold its own.
+  Stamp close_for_group() noexcept { return now_++; }
+
   struct Mark {
     Event event;                ///< Null unless the stream is attached.
     std::uint64_t capture = 0;  ///< It means something only to streams in this capture, or in none.
@@ -113,8 +116,8 @@ class alignas(128) Timeline {
   // These need lock_.
   Stamp close_locked() noexcept;
   bool record(CUstream handle, bool exact) noexcept;
-  void record_attached() noexcept;
-  void record_group() noexcept;
+  void record_attached(Stamp stamp) noexcept;
+  void record_group(Stamp stamp) noexcept;
   CUresult query(Fence& fence) const noexcept;
   void retire_passed_fences() noexcept;
   void discard(std::vector<Fence>::iterator fence) noexcept;

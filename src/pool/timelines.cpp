@@ -73,11 +73,12 @@ TimelinePtr grouped_timeline(const TimelinePtr& member) {
   std::shared_ptr<StreamGroup> group = known.lock();
   if (!group) known = group = std::make_shared<StreamGroup>();
   lock.unlock();
-  group->add(member);
   const StreamKey key = member->key() | kGrouped;
-  return find_or_make(key, [&] {
+  TimelinePtr grouped = find_or_make(key, [&] {
     return std::make_shared<Timeline>(key, member->context(), member->handle(), group);
   });
+  group->add(member, grouped);
+  return grouped;
 }
 
 TimelinePtr idle_timeline(ContextPtr context) {

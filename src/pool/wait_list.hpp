@@ -75,7 +75,7 @@ class WaitList {
 
   /// Returns the next queue.
   template <typename Take>
-  auto take_from(typename Queues::iterator position, Stamp last, Take take) {
+  auto take_from(auto position, Stamp last, Take take) {
     auto& queue = position->second;
     for (auto entry = queue.begin(); entry != queue.end() && entry->first <= last;) {
       SpareNodes::reserve();

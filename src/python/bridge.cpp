@@ -111,6 +111,8 @@ Block restore(const Pool& restorable, const Block& earlier) {
   return block;
 }
 
+void begin_capture(const Pool& pool) { core_of(pool).fence_frees(); }
+
 void end_captures(const Pool& restorable) {
   core_of(restorable).end_captures(Access::inside(restorable).pin);
 }

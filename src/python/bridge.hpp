@@ -68,6 +68,8 @@ void set_host_lock(void* (*release)(), void (*restore)(void* released));
 [[nodiscard]] Pool make_restorable(const Pool& pool);
 /// Allocates a freed block of such a pool again. Throws if any of its bytes is in use.
 [[nodiscard]] Block restore(const Pool& restorable, const Block& earlier);
+/// While one of a group captures, none can be fenced. So this comes just before.
+void begin_capture(const Pool& pool);
 /// Lets it reuse what its captures used on several streams. None of them may be open.
 void end_captures(const Pool& restorable);
 /// What a Segment calls it. 0 is no private pool.

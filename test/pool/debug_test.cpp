@@ -97,6 +97,23 @@ CONTRACT_TEST("fill puts one NaN in fresh blocks, and another in freed ones") {
   }
 }
 
+CONTRACT_TEST("nothing is written over what a gone private pool's work is still using") {
+  Rig rig;
+  const Pool pool = rig.pool("limit=10MiB,debug=guard+fill");
+  const Stream stream{rig.gpu};
+  const Warnings messages;
+  std::optional<Pool> own = pool.make_private();
+  const Block first = own->allocate(8 * kMiB, stream);
+  rig.fill(first, 1, stream);
+  Gate gate = rig.gate(stream);
+  rig.expect(first, 1, stream);
+  own->deallocate(first, stream);
+  own.reset();
+  gate.open_soon();
+  pool.deallocate(pool.allocate(6 * kMiB, stream));
+  CHECK(messages.lines.empty());
+}
+
 TEST_CASE("if the driver fails a canary, there is one warning and no false report") {
   const Rig rig;
   const Pool pool = rig.pool("debug=guard");

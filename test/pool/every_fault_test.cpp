@@ -20,8 +20,9 @@ class Saboteur {
     const CUresult status =
         fault_ == Fault::driver_full ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
     std::function<bool()> refuses = [this] {
-      return !g_simulator->is_inside() &&
-             (--left_ == 0 || (left_ < 0 && fault_ == Fault::host_for_the_call));
+      if (g_simulator->is_inside()) return false;
+      const int left = --left_;
+      return fault_ == Fault::host_for_the_call ? left <= 0 : left == 0;
     };
     std::optional<ScopedHook> hook;
     if (fault_ < Fault::host_once) {
@@ -46,6 +47,7 @@ class Saboteur {
   std::atomic<int> left_;
 };
 
+// NOLINTBEGIN(bugprone-unchecked-optional-access): the first steps fill them.
 class Journey {
  public:
   Journey(const std::string& backing, Saboteur& saboteur)
@@ -166,6 +168,8 @@ class Journey {
   std::uint32_t word_ = 0;
   unsigned throws_ = 0;
 };
+
+// NOLINTEND(bugprone-unchecked-optional-access)
 
 void fail_each_in_turn(Fault fault, const std::string& backing) {
   const Warnings quiet;

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "support/rig.hpp"
+#include "support/hooks.hpp"
 
 namespace millpond::test {
 namespace {
@@ -156,6 +156,28 @@ CONTRACT_TEST("in a group, freed bytes serve their stream at once and leave it a
     validate(pool);
   }
   for (const BareStream handle : handles) Rig::destroy(handle);
+}
+
+TEST_CASE("a miss fences each stream of a group once") {
+  const Rig rig;
+  const Pool pool = rig.pool();
+  std::vector<Stream> owners;
+  std::vector<Stream> members;
+  std::vector<Block> blocks;
+  while (members.size() < 20) {
+    members.push_back(
+        bridge::attach_in_group(rig.gpu, owners.emplace_back(rig.gpu).native_handle()));
+    blocks.push_back(pool.allocate(4 * kMiB, members.back()));
+  }
+  for (const Block& block : blocks) pool.deallocate(block);
+  const std::string calls = calls_made_by([&] { return pool.allocate(80 * kMiB, members[0]); });
+  std::size_t records = 0;
+  for (auto at = calls.find("cuEventRecord"); at != std::string::npos; ++records) {
+    at = calls.find("cuEventRecord", at + 1);
+  }
+  CHECK(records == members.size());
+  CHECK(pool.stats().held_bytes == 80 * kMiB);
+  members.clear();
 }
 
 CONTRACT_TEST("a cap lowers the limit at once, and never raises it past the options") {

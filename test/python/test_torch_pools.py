@@ -80,6 +80,30 @@ def test_a_block_that_a_side_stream_uses_is_not_reused_in_the_same_capture(torch
     assert torch.cuda.memory_reserved() <= reserved
 
 
+def test_a_capture_gets_what_was_freed_before_it(torch):
+    block(torch, 256 * MIB)
+    torch.cuda.synchronize()
+    reserved, graph = torch.cuda.memory_reserved(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        block(torch, 1)
+        graph.capture_begin()
+        scribble(torch, 200 * MIB)
+        graph.capture_end()
+    assert torch.cuda.memory_reserved() - reserved < 32 * MIB
+
+
+def test_a_tensor_may_be_dropped_in_a_capture_that_has_failed(torch):
+    before, tensor = torch.cuda.memory_allocated(), block(torch, MIB)
+    with torch.cuda.stream(fresh := torch.cuda.Stream(priority=-1)):
+        support.call("cuStreamBeginCapture_v2", fresh.cuda_stream, 2)
+        with pytest.raises(AssertionError):
+            support.call("cuStreamQuery", fresh.cuda_stream)
+        del tensor
+        with pytest.raises(AssertionError):
+            support.call("cuStreamEndCapture", fresh.cuda_stream, ctypes.byref(ctypes.c_void_p()))
+    assert torch.cuda.memory_allocated() == before
+
+
 def test_statistics_and_emptying_the_cache_leave_a_capture_valid(torch):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

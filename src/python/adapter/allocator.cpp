@@ -244,6 +244,7 @@ class Allocator final : public api::CUDAAllocator {
     // With blocks of its own, PyTorch's allocator must know that a capture may be open. Before 2.13
     // it learns that only from a pool of its own, so it gets one that takes nothing.
     Device& on = blocks_.device(device);
+    bridge::begin_capture(on.pool);
     const MempoolId_t decoy = on.has_own_allocators ? MempoolId_t{--decoys_, 0} : kNoPool;
     const bool ours = on.private_pools.begin(pool, filter, decoy);
     if (decoy != kNoPool) previous_.beginAllocateToPool(device, decoy, [](auto) { return false; });

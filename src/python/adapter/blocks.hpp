@@ -188,9 +188,13 @@ class Blocks {
   static void give_back(Device& on, const Allocation& allocation) {
     const auto current = CurrentStream::if_known(allocation.device);
     if (current && current->stream() != allocation.stream) [[unlikely]] {
-      const Stream* attached = on.streams.attached(*current, Streams::is_own(*current));
-      if (attached == nullptr) return on.pool.deallocate(allocation.block, BareStream{*current});
-      if (!allocation.in_group) bridge::record_stream(on.pool, allocation.block, *attached);
+      try {
+        const Stream* attached = on.streams.attached(*current, Streams::is_own(*current));
+        if (attached == nullptr) return on.pool.deallocate(allocation.block, BareStream{*current});
+        if (!allocation.in_group) bridge::record_stream(on.pool, allocation.block, *attached);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+        // Its capture or its context has failed, so it runs nothing; and a deleter cannot throw.
+      }
     }
     on.pool.deallocate(allocation.block);
   }
@@ -223,8 +227,8 @@ class Blocks {
     }
   }
 
-  bool try_last_resorts(Device& on, const Pool& pool, const Stream* attached,
-                        Allocation& allocation) {
+  static bool try_last_resorts(Device& on, const Pool& pool, const Stream* attached,
+                               Allocation& allocation) {
     std::vector<PrivatePools::Target> targets;
     // These free what other processes have finished with.
     for (const std::string& name : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
