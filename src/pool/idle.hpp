@@ -2,10 +2,7 @@
 #pragma once
 
 #include <array>
-#include <chrono>
-#include <functional>
 #include <map>
-#include <memory>
 
 #include "pool/store.hpp"
 
@@ -32,19 +29,6 @@ class IdleMemory {
   std::size_t next_ = 0;
   std::map<CacheKey, Demand> demands_;
   Ticks least_outside_{};
-};
-
-/// Calls a function at intervals, from a thread of its own, until it is destroyed or the process
-/// exits. Both wait for a call that is under way, so hold no pool's lock.
-class Ticker {
- public:
-  Ticker(std::chrono::microseconds interval, std::function<void()> tick);
-  Ticker(const Ticker&) = delete;
-  Ticker& operator=(const Ticker&) = delete;
-  ~Ticker();
-
- private:
-  std::shared_ptr<bool> stopped_ = std::make_shared<bool>(false);
 };
 
 }  // namespace millpond::detail

@@ -10,6 +10,7 @@
 #include "base/messages.hpp"
 #include "base/process.hpp"
 #include "base/quota.hpp"
+#include "base/ticker.hpp"
 #include "pool/caller.hpp"
 #include "pool/idle.hpp"
 #include "pool/layout.hpp"
