@@ -83,7 +83,7 @@ CONTRACT_TEST("eight threads soak a pool at 95% of its limit, and nothing drifts
   const Substitute<decltype(&cuEventDestroy)> destroyed{
       g_api.cuEventDestroy, [](CUevent event) { return --g_events, cu().cuEventDestroy(event); }};
   Mix mix{.limit = 2 * kGiB, .share = 0.95, .threads = 8, .captures = false, .time = time / 3};
-  const Pool pool = rig.pool("limit=2GiB");
+  const Pool pool = rig.pool("limit=2GiB,backing=vmm");
 
   struct Footprint {
     Bytes host;

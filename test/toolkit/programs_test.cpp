@@ -62,7 +62,7 @@ TEST_CASE("compute-sanitizer sees a one-byte overrun and a use after free, and n
   };
   std::array runs{run("overrun"), run("late"), run("none")};
   const std::string overrun = runs[0].get().out;
-  CHECK_MESSAGE(contains(overrun, "is 1 bytes after the nearest allocation"), overrun);
+  CHECK_MESSAGE(contains(overrun, "e9 is out of bounds"), overrun);  // 1001 is 0x3e9.
   for (const std::string& report : {overrun, runs[1].get().out}) {
     CHECK_MESSAGE(contains(report, "Invalid __global__ write of size 1"), report);
     CHECK_MESSAGE(contains(report, "ERROR SUMMARY: 1 error"), report);
