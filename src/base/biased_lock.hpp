@@ -21,26 +21,37 @@ class BiasedLock {
   };
 
  public:
-  /// The lock as a hit takes it.
+  /// The lock if it is biased to this thread, or else nothing. It makes no call.
+  class Seated {
+   public:
+    explicit Seated(BiasedLock& lock) noexcept : seat_{lock.try_sit()} {}
+    Seated(const Seated&) = delete;
+    Seated& operator=(const Seated&) = delete;
+    ~Seated() {
+      if (seat_ != nullptr) seat_->inside.store(false, std::memory_order_release);
+    }
+
+    explicit operator bool() const noexcept { return seat_ != nullptr; }
+
+   private:
+    Seat* seat_;
+  };
+
+  /// The lock in any case, counting towards a bias.
   class Hit {
    public:
-    explicit Hit(BiasedLock& lock) noexcept : lock_{lock}, seat_{lock.try_sit()} {
-      if (seat_ == nullptr) [[unlikely]]
-        lock.lock_and_count();
+    explicit Hit(BiasedLock& lock) noexcept : lock_{lock}, seated_{lock} {
+      if (!seated_) lock.lock_and_count();
     }
     Hit(const Hit&) = delete;
     Hit& operator=(const Hit&) = delete;
     ~Hit() {
-      if (seat_ != nullptr) [[likely]] {
-        seat_->inside.store(false, std::memory_order_release);
-      } else {
-        lock_.unlock();
-      }
+      if (!seated_) lock_.unlock();
     }
 
    private:
     BiasedLock& lock_;
-    Seat* seat_;
+    Seated seated_;
   };
 
   /// Withdrawing a bias costs microseconds, so it has to be earned by this many hits in a row.
@@ -59,6 +70,7 @@ class BiasedLock {
   Seat* try_sit() noexcept {
     // Found by branches rather than through bias_, so that no address here waits for a load.
     const void* self = this_thread();
+#pragma GCC unroll 4
     for (Seat& seat : seats_) {
       if (seat.biased_to.load(std::memory_order_relaxed) != self) [[unlikely]]
         continue;
@@ -67,6 +79,7 @@ class BiasedLock {
       if (seat.biased_to.load(std::memory_order_acquire) == self) [[likely]]
         return &seat;
       seat.inside.store(false, std::memory_order_release);
+      break;
     }
     return nullptr;
   }

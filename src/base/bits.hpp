@@ -35,4 +35,9 @@ constexpr unsigned ceil_log2(std::uint64_t value) {
   return value <= 1 ? 0 : floor_log2(value - 1) + 1;
 }
 
+/// Stores only when it must, which for a peak is seldom.
+constexpr void raise_to(std::uint64_t& most, std::uint64_t value) noexcept {
+  if (value > most) most = value;  // NOLINT(readability-use-std-min-max)
+}
+
 }  // namespace millpond::detail

@@ -1,8 +1,6 @@
 // How the tiers of a heap feed one another.
 #include "placement/heap.hpp"
 
-#include <utility>
-
 #include "placement/invariant.hpp"
 
 namespace millpond::detail {
@@ -28,9 +26,9 @@ inline Placement Heap::record_extent(Index node, Request request, std::uint32_t 
   return {record, Tier::extent, address - range.begin, address, range.base, range.size()};
 }
 
-void Heap::free_other_lease(Index index, Stamp stamp) noexcept {
+void Heap::free_or_keep_as_scratch(Index index, Stamp stamp) noexcept {
   const Record& record = records_[index];
-  if (record.tier() != Tier::extent || carving_ != Carving::split || scratch_.user != kNone ||
+  if (carving_ != Carving::split || scratch_.user != kNone ||
       record.size() <= scratch_.range.size()) {
     return free(index, stamp);
   }
@@ -62,8 +60,19 @@ std::vector<Range> Heap::large_free_ranges() const {
   return ranges;
 }
 
-Placement Heap::allocate_large(Request request, std::uint32_t serial) {
-  if (std::max(request.size, request.alignment) <= kLargestBuddyBlock && small_tiers_) {
+Placement Heap::allocate_small(Request request, std::uint32_t serial) {
+  records_.reserve();
+  if (suits_slab(request)) {
+    const unsigned size_class = class_of(align_up(request.size, request.alignment));
+    if (!slabs_.has_slot(size_class) && !add_slab(size_class)) [[unlikely]]
+      return {};
+    const Slabs::Slot slot = slabs_.take(size_class);
+    const Index record = records_.add({slot.address, Record::pack(request), slot.slab, kNone,
+                                       serial, static_cast<std::uint8_t>(size_class),
+                                       static_cast<std::uint8_t>(slot.number), Life::live});
+    return {record, Tier::slab, 0, slot.address, slot.base, kSizeClasses[size_class].slot_bytes};
+  }
+  if (request.alignment <= kLargestBuddyBlock && small_tiers_) {
     const Request units{align_up(request.size, Buddy::kUnit), request.alignment};
     if (const Buddy::Spot spot = place_in_buddy(units)) {
       const Index record = records_.add({spot.address, Record::pack(request), spot.region, kNone,
@@ -71,9 +80,24 @@ Placement Heap::allocate_large(Request request, std::uint32_t serial) {
       return {record, Tier::buddy, 0, spot.address, buddy_.base(spot.region), units.size};
     }
   }
+  return allocate_extent(request, serial);
+}
+
+Placement Heap::allocate_extent(Request request, std::uint32_t serial) {
+  records_.reserve();
   const Request grains = in_grains(request);
   const Index node = carving_ == Carving::split ? take_extent(grains) : extents_.take_whole(grains);
   return record_extent(node, request, serial);
+}
+
+void Heap::free_small(Index index) noexcept {
+  const Record& record = records_[index];
+  if (record.tier() == Tier::buddy) {
+    give_back_to_buddy({{record.node, record.address}, taken_by(record)});
+  } else if (slabs_.give_back(record.node, record.slot)) [[unlikely]] {
+    remove_slab(record.node);
+  }
+  records_.remove(index);
 }
 
 Placement Heap::allocate_at(Address address, Request request, std::uint32_t serial) {
@@ -113,9 +137,9 @@ Placement Heap::reseat(Index index, Range range, Bytes size, Stamp stamp) {
 Placement Heap::placement_of(Index index) const noexcept {
   const Record& record = records_[index];
   Placement placement{index, record.tier(), 0, record.address, 0, taken_by(record)};
-  if (record.tier() == Tier::slab) placement.base = slabs_.base(record.node);
-  if (record.tier() == Tier::buddy) placement.base = buddy_.base(record.node);
-  if (record.tier() == Tier::extent) {
+  if (record.tier() != Tier::extent) {
+    placement.base = base_of_small(record);
+  } else {
     const Range range = extents_.range(record.node);
     placement.base = range.base;
     placement.offset = record.address - range.begin;
@@ -146,30 +170,19 @@ void Heap::shed() {
 }
 
 inline Buddy::Spot Heap::place_in_buddy(Request request) {
-  Buddy::Piece& recent = recent_for(request.size);
-  if (recent.size == request.size && (recent.spot.address & (request.alignment - 1)) == 0) {
-    recent.size = 0;
-    return recent.spot;
-  }
-  const Buddy::Spot spot = take_from_buddy(request);
+  Buddy::Spot spot = take_from_buddy(request);
+  if (!spot && flush_recent()) spot = take_from_buddy(request);
   const bool grown =
       !spot && buddy_.free_bytes() < kMostIdleInRegions && add_region(next_region_size(request));
   return grown ? take_from_buddy(request) : spot;
 }
 
-void Heap::flush_recent() noexcept {
-  any_recent_ = false;
-  for (Buddy::Piece& piece : recent_) {
-    if (piece.size != 0) give_back_to_buddy(std::exchange(piece, {}));
-  }
+bool Heap::flush_recent() noexcept {
+  return recent_.flush([this](Index index) { free_small(index); });
 }
 
 Buddy::Spot Heap::take_from_buddy(Request request) noexcept {
-  Buddy::Spot spot = buddy_.take(request);
-  if (!spot && any_recent_) {
-    flush_recent();
-    spot = buddy_.take(request);
-  }
+  const Buddy::Spot spot = buddy_.take(request);
   if (spot.region == kept_region_) kept_region_ = kNone;
   return spot;
 }
@@ -199,6 +212,10 @@ bool Heap::add_slab(unsigned size_class) {
   slabs_.reserve_slab();
   const Request request{kSizeClasses[size_class].slab_bytes, Buddy::kUnit};
   Buddy::Spot spot = take_from_buddy(request);
+  if (!spot && flush_recent()) {
+    if (slabs_.has_slot(size_class)) return true;
+    spot = take_from_buddy(request);
+  }
   for (Bytes size = next_region_size(request); !spot && size >= request.size; size /= 2) {
     if (add_region(size)) spot = take_from_buddy(request);
   }
@@ -211,12 +228,13 @@ void Heap::remove_slab(Index slab) noexcept { give_back_to_buddy(slabs_.remove_s
 void Heap::validate() const {
   std::uint64_t slots = 0;
   Bytes in_buddy = slabs_.slab_bytes();
-  for (const Buddy::Piece& piece : recent_) in_buddy += piece.size;
+  Index recent = 0;
   Bytes in_extents = buddy_.region_bytes() + scratch_.range.size();
   for (Index index = 0; index < records_.capacity(); ++index) {
     const Record& record = records_[index];
     if (record.life == Life::unused) continue;
     invariant(record.size() <= taken_by(record), "a block is as large as was asked");
+    if (record.life == Life::recent) ++recent;
     if (record.tier() == Tier::slab) ++slots;
     if (record.tier() == Tier::buddy) in_buddy += taken_by(record);
     if (record.size_class == Record::kInExtent) in_extents += taken_by(record);
@@ -224,6 +242,7 @@ void Heap::validate() const {
               "the scratch knows its user");
   }
   buddy_.validate();
+  invariant(recent_.count() == recent, "every recent block is listed");
   invariant(slabs_.validate() == slots, "every taken slot has a record");
   invariant(buddy_.region_bytes() - buddy_.free_bytes() == in_buddy, "buddy blocks have owners");
   invariant(extents_.validate() == in_extents, "taken extents have owners");

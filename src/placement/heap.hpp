@@ -5,6 +5,7 @@
 
 #include "placement/buddy.hpp"
 #include "placement/extents.hpp"
+#include "placement/recent.hpp"
 #include "placement/records.hpp"
 #include "placement/slabs.hpp"
 
@@ -38,27 +39,22 @@ class Heap {
   explicit Heap(Carving carving) : carving_{carving}, small_tiers_{carving == Carving::split} {}
 
   /// The size is 1 to Bins::kLargest, and the alignment at least kGrain. Empty on a miss.
-  Placement allocate(Request request, std::uint32_t serial) {
-    records_.reserve();
-    if (!suits_slab(request)) return allocate_large(request, serial);
-    const unsigned size_class = class_of(align_up(request.size, request.alignment));
-    if (!slabs_.has_slot(size_class) && !add_slab(size_class)) [[unlikely]]
-      return {};
-    const Slabs::Slot slot = slabs_.take(size_class);
-    const Index record = records_.add({slot.address, Record::pack(request), slot.slab, kNone,
-                                       serial, static_cast<std::uint8_t>(size_class),
-                                       static_cast<std::uint8_t>(slot.number), Life::live});
-    return {record, Tier::slab, 0, slot.address, slot.base, kSizeClasses[size_class].slot_bytes};
+  [[gnu::always_inline]] Placement allocate(Request request, std::uint32_t serial) {
+    if (request.size > kLargestBuddyBlock) return allocate_extent(request, serial);
+    const Index index = recent_.revive(records_, Record::pack(request), serial);
+    if (index == kNone) return allocate_small(request, serial);
+    const Record& record = records_[index];
+    return {index, record.tier(), 0, record.address, base_of_small(record), taken_by(record)};
   }
 
   // Leases come one after another, in many sizes, between library calls that leave the processor's
   // caches cold. So the extent that one leaves is kept whole for the next, which takes its start
   // with no search, split or merge. It is given up as soon as anything else wants the bytes.
 
-  [[gnu::always_inline]] Placement allocate_lease(Request request, std::uint32_t serial) {
+  [[gnu::always_inline]] Placement allocate(Request request, Holder holder, std::uint32_t serial) {
     const Range& range = scratch_.range;
-    if (request.size > range.size() || scratch_.user != kNone ||
-        (range.begin & (request.alignment - 1)) != 0) [[unlikely]] {
+    if (holder != Holder::lease || request.size > range.size() || scratch_.user != kNone ||
+        (range.begin & (request.alignment - 1)) != 0) {
       return allocate(request, serial);
     }
     records_.reserve();
@@ -69,30 +65,26 @@ class Heap {
   }
 
   [[gnu::always_inline]] void free_lease(Index index, Stamp stamp) noexcept {
-    if (index != scratch_.user) [[unlikely]]
-      return free_other_lease(index, stamp);
-    note(stamp);
-    scratch_.user = kNone;
-    records_.remove(index);
+    const bool may_become_scratch = records_[index].size_class == Record::kInExtent;
+    may_become_scratch ? free_or_keep_as_scratch(index, stamp) : free(index, stamp);
   }
 
   /// False if there was none.
   bool give_up_scratch();
 
-  void free(Index index, Stamp stamp) noexcept {
-    const Record& record = records_[index];
+  [[gnu::always_inline]] void free(Index index, Stamp stamp) noexcept {
+    Record& record = records_[index];
     note(stamp);
-    if (record.tier() == Tier::slab) {
-      if (slabs_.give_back(record.node, record.slot)) [[unlikely]]
-        remove_slab(record.node);
-    } else if (record.tier() == Tier::buddy) {
-      keep_recent({record.node, record.address}, align_up(record.size(), Buddy::kUnit));
-    } else if (record.size_class == Record::kInExtent) [[likely]] {
-      extents_.give_back(record.node, stamp);
+    if (record.tier() != Tier::extent) {
+      if (const Index older = recent_.keep(record, index); older != kNone) free_small(older);
+    } else if (record.size_class == Record::kInExtent) {
+      const Index node = record.node;
+      records_.remove(index);
+      extents_.give_back(node, stamp);
     } else {
       scratch_.user = kNone;
+      records_.remove(index);
     }
-    records_.remove(index);
   }
 
   /// Empty unless those bytes are free extents, which is all that a heap with no small tiers has.
@@ -124,7 +116,7 @@ class Heap {
     extents_.add(range, stamp);
   }
 
-  /// Returns the recent buddy blocks, the kept empty slabs and region, and the scratch.
+  /// Returns the recent blocks, the kept empty slabs and region, and the scratch.
   void shed();
 
   /// What the slabs, the rest of the buddy regions and the rest of the extents have, used or free.
@@ -137,7 +129,7 @@ class Heap {
 
   /// No free byte here has a later stamp. Slabs and regions keep none, and go back with this one.
   [[nodiscard]] Stamp newest() const noexcept { return newest_; }
-  void note(Stamp stamp) noexcept { newest_ = std::max(newest_, stamp); }
+  void note(Stamp stamp) noexcept { raise_to(newest_, stamp); }
 
   /// For an empty heap that goes to another stream.
   void start_again(Style style) noexcept {
@@ -187,22 +179,17 @@ class Heap {
     Index user = kNone;  ///< The record of the lease at its start.
   };
 
-  void free_other_lease(Index index, Stamp stamp) noexcept;
+  void free_or_keep_as_scratch(Index index, Stamp stamp) noexcept;
   Index take_extent(Request request);
   Placement record_extent(Index node, Request request, std::uint32_t serial) noexcept;
-  Placement allocate_large(Request request, std::uint32_t serial);
+  Placement allocate_extent(Request request, std::uint32_t serial);
+  Placement allocate_small(Request request, std::uint32_t serial);
+  void free_small(Index index) noexcept;
+  bool flush_recent() noexcept;
+  [[nodiscard]] Address base_of_small(const Record& record) const noexcept {
+    return record.tier() == Tier::slab ? slabs_.base(record.node) : buddy_.base(record.node);
+  }
   Buddy::Spot place_in_buddy(Request request);
-  Buddy::Piece& recent_for(Bytes size) noexcept {
-    return recent_[(size / Buddy::kUnit + size / Buddy::kUnit / recent_.size()) % recent_.size()];
-  }
-  void keep_recent(Buddy::Spot spot, Bytes size) noexcept {
-    Buddy::Piece& recent = recent_for(size);
-    if (recent.size != 0) give_back_to_buddy(recent);
-    recent.spot = spot;
-    recent.size = size;
-    any_recent_ = true;
-  }
-  void flush_recent() noexcept;
   Buddy::Spot take_from_buddy(Request request) noexcept;
   void give_back_to_buddy(const Buddy::Piece& piece) noexcept;
   [[nodiscard]] Bytes next_region_size(Request request) const noexcept;
@@ -213,15 +200,12 @@ class Heap {
   Carving carving_;
   bool small_tiers_;  ///< Whether slabs and the buddy are used.
   bool guarded_ = false;
-  bool any_recent_ = false;  ///< May be true though they have all been taken again.
   Stamp newest_ = kPassed;
   Index kept_region_ = kNone;  ///< The one region that is empty, if any.
   Scratch scratch_;
   Records records_;
   Slabs slabs_;
-  /// Freed buddy blocks, unmerged, by size: a loop asks for the same sizes again. They are merged
-  /// before the buddy grows, so they cost no memory.
-  std::array<Buddy::Piece, 32> recent_;
+  RecentBlocks recent_;  ///< Really freed before the buddy grows, so they cost no memory.
   Buddy buddy_;
   Extents extents_;
 };

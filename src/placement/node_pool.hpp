@@ -21,6 +21,8 @@ class NodePool {
       grow(count);
   }
 
+  [[nodiscard]] bool has_spare() const noexcept { return spare_count_ != 0; }
+
   Index acquire() noexcept {
     const Index index = spare_;
     spare_ = nodes_[index].next;
@@ -49,7 +51,7 @@ class NodePool {
   Node& operator[](Index index) noexcept { return nodes_[index]; }
   const Node& operator[](Index index) const noexcept { return nodes_[index]; }
 
-  [[nodiscard]] Index capacity() const noexcept { return static_cast<Index>(nodes_.size()); }
+  [[nodiscard]] Index capacity() const noexcept { return capacity_; }
   [[nodiscard]] Index in_use() const noexcept { return capacity() - spare_count_; }
 
  private:
@@ -60,10 +62,12 @@ class NodePool {
     if (new_size >= kNone / 2) throw std::bad_alloc{};
     nodes_.reserve(new_size);
     nodes_.resize(new_size);
+    capacity_ = static_cast<Index>(new_size);
     for (std::size_t i = new_size; i-- > old_size;) release(static_cast<Index>(i));
   }
 
   std::vector<Node> nodes_;
+  Index capacity_ = 0;
   Index spare_ = kNone;
   Index spare_count_ = 0;
   Index aside_ = kNone;

@@ -14,6 +14,7 @@ enum class Tier : std::uint8_t { slab, buddy, extent };
 
 enum class Life : std::uint8_t {
   unused,
+  recent,  ///< Freed, and kept as it is for the next request like it.
   live,
   shared,   ///< Live, and other streams were declared to use it.
   pending,  ///< Freed, but its bytes are not back yet.
@@ -37,6 +38,7 @@ struct Record {
   static constexpr std::uint8_t kInScratch = kClassCount + 2;
 
   static constexpr Bytes kLargestSize = (Bytes{1} << 44) - 1;
+  static constexpr std::uint64_t kAllButTag = (std::uint64_t{1} << 49) - 1;
   static constexpr TagId kLastTag = (1U << 15) - 1;
 
   /// With no tag.
@@ -65,6 +67,7 @@ struct Record {
     if (size_class < kInBuddy) return Tier::slab;
     return size_class == kInBuddy ? Tier::buddy : Tier::extent;
   }
+  [[nodiscard]] bool is_live_or_pending() const { return life >= Life::live; }
   [[nodiscard]] bool is_live() const { return life == Life::live || life == Life::shared; }
 };
 
@@ -74,10 +77,11 @@ class Records {
  public:
   /// Call before add, which then cannot fail.
   void reserve() {
-    records_.reserve(1);
-    if (!buckets_.empty() && records_.in_use() >= buckets_.size()) [[unlikely]]
-      try_rehash();
+    if (!records_.has_spare()) [[unlikely]]
+      grow();
   }
+  /// Whether find has its hash, and so allocates nothing.
+  [[nodiscard]] bool is_hashed() const noexcept { return shift_ != 0; }
 
   /// One reserved record.
   void set_aside() noexcept { records_.set_aside(1); }
@@ -86,25 +90,25 @@ class Records {
   Index add(const Record& record) noexcept {
     const Index index = records_.acquire();
     records_[index] = record;
-    if (!buckets_.empty()) chain(index);
+    if (is_hashed()) chain(index);
     return index;
   }
 
   void remove(Index index) noexcept {
-    if (!buckets_.empty()) unchain(index);
+    if (is_hashed()) unchain(index);
     records_[index].life = Life::unused;
     records_.release(index);
   }
 
   void readdress(Index index, Address address) noexcept {
-    if (!buckets_.empty()) unchain(index);
+    if (is_hashed()) unchain(index);
     records_[index].address = address;
-    if (!buckets_.empty()) chain(index);
+    if (is_hashed()) chain(index);
   }
 
   /// The record of the block that starts at `address`, or kNone.
   Index find(Address address) {
-    if (buckets_.empty()) [[unlikely]]
+    if (!is_hashed()) [[unlikely]]
       rehash();
     Index index = bucket(address);
     while (index != kNone && records_[index].address != address) index = records_[index].next;
@@ -134,7 +138,7 @@ class Records {
   }
 
   [[gnu::noinline]] void rehash() {
-    const unsigned bits = ceil_log2(Bytes{records_.in_use()} + 64);
+    const unsigned bits = ceil_log2(Bytes{capacity()} + 64);
     std::vector<Index>(std::size_t{1} << bits, kNone).swap(buckets_);
     shift_ = 64 - bits;
     for (Index index = 0; index < capacity(); ++index) {
@@ -142,8 +146,13 @@ class Records {
     }
   }
 
-  [[gnu::noinline]] void try_rehash() noexcept try { rehash(); } catch (const std::bad_alloc&) {
-    return;  // The chains just grow longer.
+  [[gnu::noinline]] void grow() {
+    records_.reserve(1);
+    try {
+      if (is_hashed() && in_use() >= buckets_.size()) rehash();
+    } catch (const std::bad_alloc&) {
+      return;  // The chains just grow longer.
+    }
   }
 
   NodePool<Record> records_;

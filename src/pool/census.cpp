@@ -47,7 +47,7 @@ class Counter {
     std::array<Bytes, 3> free = heap.bytes_by_tier();
     for (Index index = 0; index < heap.records().capacity(); ++index) {
       const Record& record = heap.records()[index];
-      if (record.life == Life::unused) continue;
+      if (!record.is_live_or_pending()) continue;
       const Placement place = heap.placement_of(index);
       const auto tier = static_cast<std::size_t>(place.tier);
       const BlockState state = state_of(record, cache.index(), index);

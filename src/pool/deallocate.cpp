@@ -13,7 +13,7 @@ void PoolCore::deallocate(const BlockRef& block, CUstream handle) {
   TimelinePtr to_fence;
   // Until the fence is recorded the block's stamp is open, so no other stream can take it.
   if (caller.is_bare_and_capturing() || home == nullptr ||
-      !home->try_free(block, caller.key(), &to_fence)) [[unlikely]] {
+      !home->lock_and_free(block, caller.key(), &to_fence)) [[unlikely]] {
     deallocate_slowly(block, &caller);
   } else if (to_fence && caller.is_bare()) {
     to_fence->fence_bare(handle, false);

@@ -18,7 +18,7 @@ Layout lay_out(Store& store) {
     }
     for (Index index = 0; index < heap.records().capacity(); ++index) {
       const Record& record = heap.records()[index];
-      if (record.life == Life::unused) continue;
+      if (!record.is_live_or_pending()) continue;
       const Placement place = heap.placement_of(index);
       const Address end = place.address - place.offset + place.taken;
       layout.blocks.push_back({{place.address, end}, record.size(), record.is_live()});

@@ -8,11 +8,50 @@
 
 namespace millpond::detail {
 
+bool StreamCache::lock_and_allocate(CacheKey key, Request request, Holder holder, Block& block,
+                                    bool bare) {
+  const BiasedLock::Hit lock{lock_};
+  return serves(key, bare) && place(request, holder, block);
+}
+
+bool StreamCache::lock_and_free(BlockRef block, StreamKey stream, TimelinePtr* to_fence) {
+  const BiasedLock::Hit lock{lock_};
+  const Index record = find_plain(block, stream);
+  if (record == kNone) return false;
+  watch_free(heap_.records()[record], *timeline_);
+  release_unwatched(record, Holder::caller);
+  if (to_fence != nullptr && !timeline_->is_attached()) *to_fence = timeline_;
+  return true;
+}
+
+bool StreamCache::lock_and_drop(BlockRef block, Holder holder) {
+  const BiasedLock::Hit lock{lock_};
+  const Index record = find_droppable(block, holder);
+  if (record == kNone) return false;
+  watch_free(heap_.records()[record], *timeline_);
+  release_unwatched(record, holder);
+  return true;
+}
+
+bool StreamCache::place(Request request, Holder holder, Block& block) {
+  const Placement placement = heap_.allocate(request, holder, serial_);
+  if (placement) hand_out(placement, request.size, holder, block);
+  return static_cast<bool>(placement);
+}
+
+void StreamCache::hand_out(const Placement& placement, Bytes size, Holder holder,
+                           Block& block) noexcept {
+  watch_allocation(placement.record, true);
+  hand_out_unwatched(placement, size, holder, block);
+}
+
 bool StreamCache::try_free_in_capture(const BlockRef& block, CacheKey key) {
   const std::lock_guard lock{lock_};
   const Index record = key == key_ ? find(block) : kNone;
   if (!is_plain(record, Holder::caller)) return false;
-  release(record, kPassed);
+  watch_free(heap_.records()[record], *timeline_);
+  count_free(heap_.records()[record]);
+  heap_.free(record, kPassed);
   return true;
 }
 
@@ -67,9 +106,11 @@ std::optional<Block> StreamCache::change_holder(const BlockRef& block, Holder fr
 void StreamCache::seat(Range range, Bytes size, Block& block) {
   if (!block) return hand_out(heap_.occupy(range, size, serial_), size, Holder::growable, block);
   const BlockRef old = Access::ref(block);
-  count_free(heap_.records()[old.record], *timeline_);
+  watch_free(heap_.records()[old.record], *timeline_);
+  count_free(heap_.records()[old.record]);
   const Placement placement = heap_.reseat(old.record, range, size, timeline_->now());
-  count_allocation(placement, size, false);
+  watch_allocation(placement.record, false);
+  count_allocation(placement, size);
   Access::describe(block, placement, size, index_, old.serial);
 }
 
@@ -118,6 +159,7 @@ const Record* StreamCache::record_of(const BlockRef& block) {
 }
 
 void StreamCache::watch_allocation(Index index, bool is_new) noexcept {
+  if (!watched_ && !tags_in_use()) return;
   Record& record = heap_.records()[index];
   if (const TagId tag = is_new ? current_tag() : 0; tag != 0 && tags_.open(tag, usage_)) {
     record.give_tag(tag);
@@ -141,6 +183,7 @@ void StreamCache::watch_allocation(Index index, bool is_new) noexcept {
 
 void StreamCache::watch_free(const Record& record, const Timeline& stream,
                              bool in_a_graph) noexcept {
+  if (!watched_) return;
   tags_.free(record.tag(), record.size());
   if (in_order_) in_order_->erase(record.address);
   if (sanitizer::is_present() && heap_.carving() == Carving::whole && key_.scope == kMainScope &&
@@ -179,7 +222,10 @@ void StreamCache::abandon() {
   decltype(users_) old_users;
   const std::lock_guard lock{lock_};
   for (Index index = 0; index < heap_.records().capacity(); ++index) {
-    if (heap_.records()[index].is_live()) count_free(heap_.records()[index], *timeline_);
+    const Record& record = heap_.records()[index];
+    if (!record.is_live()) continue;
+    watch_free(record, *timeline_);
+    count_free(record);
   }
   heap_ = Heap{heap_.carving()};
   usage_ = {};
@@ -218,7 +264,8 @@ std::optional<PendingBlock> StreamCache::make_pending(const BlockRef& block,
   record.life = Life::pending;
   if (record.holder == Holder::lease) usage_.leased -= record.size();
   usage_.pending += pending.taken;
-  count_free(record, user ? *user : *timeline_, pending.is_in_a_graph());
+  watch_free(record, user ? *user : *timeline_, pending.is_in_a_graph());
+  count_free(record);
   heap_.note(pending.stamp);
   return pending;
 }

@@ -66,45 +66,45 @@ class alignas(128) StreamCache {
         heap_{carving},
         trace_{trace} {}
 
+  // A hit has two forms. The inline one is for the thread that the lock is biased to, when nothing
+  // watches the cache. It leaves all that is rare to the other, and so keeps to its registers.
+
   /// `bare` also refuses while a free is waiting for the stream's next call to be fenced.
   [[gnu::always_inline]] bool try_allocate(CacheKey key, Request request, Holder holder,
                                            Block& block, bool bare = false) {
-    const BiasedLock::Hit lock{lock_};
-    if (key != key_ || (bare && timeline_->awaits_handle(heap_.newest()))) [[unlikely]]
-      return false;
-    return place(request, holder, block);
+    if (const BiasedLock::Seated lock{lock_};
+        lock && !watched_ && !tags_in_use() && serves(key, bare)) [[likely]] {
+      const Placement placement = heap_.allocate(request, holder, serial_);
+      if (placement) [[likely]]
+        hand_out_unwatched(placement, request.size, holder, block);
+      return static_cast<bool>(placement);
+    }
+    return lock_and_allocate(key, request, holder, block, bare);
   }
 
   /// False, with nothing changed, unless the block is live here and `stream` is its only user.
-  /// Sets `to_fence` if the caller must record the fence.
-  [[gnu::always_inline]] bool try_free(const BlockRef& block, StreamKey stream,
-                                       TimelinePtr* to_fence = nullptr) {
-    const BiasedLock::Hit lock{lock_};
-    const Index record = find(block);
-    if (!is_plain(record, Holder::caller) || (stream != key_.stream && stream != kOwnStream))
-        [[unlikely]] {
-      return false;
+  [[gnu::always_inline]] bool try_free(const BlockRef& block, StreamKey stream) {
+    if (const BiasedLock::Seated lock{lock_}; lock && is_ready_to_free(block)) [[likely]] {
+      const Index record = find_plain(block, stream);
+      if (record != kNone) [[likely]]
+        release_unwatched(record, Holder::caller);
+      return record != kNone;
     }
-    release(record, timeline_->now());
-    if (to_fence != nullptr && !timeline_->is_attached()) *to_fence = timeline_;
-    return true;
+    return lock_and_free(block, stream, nullptr);
   }
+
+  /// The same, and sets `to_fence` if the caller must record the fence.
+  bool lock_and_free(BlockRef block, StreamKey stream, TimelinePtr* to_fence);
 
   /// The same for a buffer's block, on its own stream. Refuses once the cache keeps the pool open.
   [[gnu::always_inline]] bool try_drop(const BlockRef& block, Holder holder) {
-    const BiasedLock::Hit lock{lock_};
-    const Index record = find(block);
-    if (!is_plain(record, holder) || keep_alive_) [[unlikely]]
-      return false;
-    --held_by_buffers_;
-    if (holder != Holder::lease) {
-      release(record, timeline_->now());
-      return true;
+    if (const BiasedLock::Seated lock{lock_}; lock && is_ready_to_free(block)) [[likely]] {
+      const Index record = find_droppable(block, holder);
+      if (record != kNone) [[likely]]
+        release_unwatched(record, holder);
+      return record != kNone;
     }
-    usage_.leased -= heap_.records()[record].size();
-    count_free(heap_.records()[record], *timeline_);
-    heap_.free_lease(record, timeline_->now());
-    return true;
+    return lock_and_drop(block, holder);
   }
 
   /// The same for a block made and freed in one capture: only the graph has ever seen it.
@@ -169,15 +169,7 @@ class alignas(128) StreamCache {
   TagBook& tags() noexcept { return tags_; }
   [[nodiscard]] const Histogram& sizes() const noexcept { return sizes_; }
 
-  [[gnu::always_inline]] bool place(Request request, Holder holder, Block& block) {
-    const Placement placement = holder == Holder::lease ? heap_.allocate_lease(request, serial_)
-                                                        : heap_.allocate(request, serial_);
-    if (!placement) [[unlikely]]
-      return false;
-    hand_out(placement, request.size, holder, block);
-    return true;
-  }
-
+  bool place(Request request, Holder holder, Block& block);
   bool place_at(Address address, Request request, Block& block);
   /// Makes `range` a growable block: a new one if `block` is null, or else that one's new place.
   void seat(Range range, Bytes size, Block& block);
@@ -199,35 +191,55 @@ class alignas(128) StreamCache {
     Graphs graphs;
   };
 
+  [[nodiscard]] bool serves(CacheKey key, bool bare) const noexcept {
+    return key == key_ && !(bare && timeline_->awaits_handle(heap_.newest()));
+  }
+
+  [[nodiscard]] bool is_ready_to_free(const BlockRef& block) const noexcept {
+    return !watched_ && (!block.by_address() || heap_.records().is_hashed());
+  }
+
   [[nodiscard]] bool is_plain(Index record, Holder holder) const noexcept {
     return record != kNone && heap_.records()[record].life == Life::live &&
            heap_.records()[record].holder == holder;
   }
 
-  [[gnu::always_inline]] void count_allocation(const Placement& placement, Bytes size,
-                                               bool is_new) noexcept {
-    if (watched_ || tags_in_use()) [[unlikely]]
-      watch_allocation(placement.record, is_new);
+  [[gnu::always_inline]] Index find_plain(const BlockRef& block, StreamKey stream) {
+    const Index record = find_any(block);
+    return is_plain(record, Holder::caller) && (stream == key_.stream || stream == kOwnStream)
+               ? record
+               : kNone;
+  }
+
+  [[gnu::always_inline]] Index find_droppable(const BlockRef& block, Holder holder) {
+    const Index record = find_any(block);
+    return is_plain(record, holder) && !keep_alive_ ? record : kNone;
+  }
+
+  bool lock_and_allocate(CacheKey key, Request request, Holder holder, Block& block, bool bare);
+  bool lock_and_drop(BlockRef block, Holder holder);
+
+  [[gnu::always_inline]] void count_allocation(const Placement& placement, Bytes size) noexcept {
     usage_.allocate(size, placement.taken);
     usage_.live_by_tier[static_cast<std::size_t>(placement.tier)].raise(size);
     sizes_.add(size);
   }
 
-  [[gnu::always_inline]] void count_free(const Record& record, const Timeline& stream,
-                                         bool in_a_graph = false) noexcept {
-    if (watched_) [[unlikely]]
-      watch_free(record, stream, in_a_graph);
+  [[gnu::always_inline]] void count_free(const Record& record) noexcept {
     usage_.free(record.size(), heap_.taken_by(record));
     usage_.live_by_tier[static_cast<std::size_t>(record.tier())].now -= record.size();
   }
 
-  // Under the lock, so that the trace has a block's free before its address is handed out again.
+  // Before the counts. Under the lock, so that the trace has a block's free before its address is
+  // handed out again.
   void watch_allocation(Index index, bool is_new) noexcept;
-  void watch_free(const Record& record, const Timeline& stream, bool in_a_graph) noexcept;
+  void watch_free(const Record& record, const Timeline& stream, bool in_a_graph = false) noexcept;
 
-  [[gnu::always_inline]] void hand_out(const Placement& placement, Bytes size, Holder holder,
-                                       Block& block) noexcept {
-    count_allocation(placement, size, true);
+  void hand_out(const Placement& placement, Bytes size, Holder holder, Block& block) noexcept;
+
+  [[gnu::always_inline]] void hand_out_unwatched(const Placement& placement, Bytes size,
+                                                 Holder holder, Block& block) noexcept {
+    count_allocation(placement, size);
     if (holder != Holder::caller) {
       heap_.records()[placement.record].holder = holder;
       ++held_by_buffers_;
@@ -237,7 +249,13 @@ class alignas(128) StreamCache {
   }
 
   /// The record of a live block, or kNone.
-  [[gnu::always_inline]] Index find(const BlockRef& block) {
+  Index find(const BlockRef& block) {
+    const Index index = find_any(block);
+    return index != kNone && heap_.records()[index].is_live() ? index : kNone;
+  }
+
+  /// The same, or that of a block that was freed.
+  [[gnu::always_inline]] Index find_any(const BlockRef& block) {
     Records& records = heap_.records();
     const Index index = block.by_address() ? records.find(block.address) : block.record;
     if (index >= records.capacity()) [[unlikely]]
@@ -245,12 +263,16 @@ class alignas(128) StreamCache {
     const Record& record = records[index];
     const bool same =
         block.by_address() || (record.address == block.address && record.serial == block.serial);
-    return same && record.is_live() ? index : kNone;
+    return same ? index : kNone;
   }
 
-  [[gnu::always_inline]] void release(Index index, Stamp stamp) noexcept {
-    count_free(heap_.records()[index], *timeline_);
-    heap_.free(index, stamp);
+  [[gnu::always_inline]] void release_unwatched(Index index, Holder holder) noexcept {
+    const Stamp stamp = timeline_->now();
+    const Record& record = heap_.records()[index];
+    if (holder != Holder::caller) --held_by_buffers_;
+    if (holder == Holder::lease) usage_.leased -= record.size();
+    count_free(record);
+    holder == Holder::lease ? heap_.free_lease(index, stamp) : heap_.free(index, stamp);
   }
 
   BiasedLock lock_;

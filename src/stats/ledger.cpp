@@ -8,8 +8,6 @@
 namespace millpond::detail {
 namespace {
 
-void raise(std::uint64_t& peak, Bytes value) noexcept { peak = std::max(peak, value); }
-
 using Field = std::uint64_t Stats::*;
 
 constexpr auto kPeaks = std::to_array<std::pair<Field, Field>>({
@@ -32,7 +30,7 @@ void Ledger::Window::add(Usage& usage, TagBook& tags, Bytes owned, bool pinned) 
   for (std::size_t tier = 0; tier < usage.live_by_tier.size(); ++tier) {
     sum_.live_by_tier[tier].most += usage.live_by_tier[tier].most;
   }
-  raise(usage.peak_live, usage.most_live);
+  raise_to(usage.peak_live, usage.most_live);
   sum_.live += usage.live;
   sum_.wasted += usage.wasted;
   sum_.pending += usage.pending;
@@ -43,7 +41,7 @@ void Ledger::Window::add(Usage& usage, TagBook& tags, Bytes owned, bool pinned) 
   sum_.most_wasted += usage.most_wasted;
   const Bytes least_live = excess(usage.least_taken, usage.most_wasted + usage.pending);
   least_live_ += least_live;
-  raise(widest_swing_, excess(usage.most_live, least_live));
+  raise_to(widest_swing_, excess(usage.most_live, least_live));
   least_not_cached_ += pinned ? owned : usage.least_taken;
   if (pinned) {
     pinned_ += owned - usage.taken();
@@ -62,13 +60,13 @@ void Ledger::close(const Window& window, const BackingCounters& backing) {
   stats_.held_bytes = backing.held;
   stats_.cached_bytes = backing.held - sum.taken() - window.pinned_;
 
-  raise(stats_.peak_live_bytes, std::min(sum.most_live, backing.held));
-  raise(stats_.peak_wasted_bytes, sum.most_wasted);
-  raise(stats_.peak_cached_bytes, backing.held - window.least_not_cached_);
-  raise(stats_.peak_pinned_bytes, window.most_pinned_ + std::exchange(most_parked_, parked_));
-  raise(stats_.peak_leased_bytes, std::min(sum.most_leased, backing.held));
-  raise(stats_.peak_held_bytes, backing.held);
-  raise(sure_peak_live_, std::max(sum.live, window.least_live_ + window.widest_swing_));
+  raise_to(stats_.peak_live_bytes, std::min(sum.most_live, backing.held));
+  raise_to(stats_.peak_wasted_bytes, sum.most_wasted);
+  raise_to(stats_.peak_cached_bytes, backing.held - window.least_not_cached_);
+  raise_to(stats_.peak_pinned_bytes, window.most_pinned_ + std::exchange(most_parked_, parked_));
+  raise_to(stats_.peak_leased_bytes, std::min(sum.most_leased, backing.held));
+  raise_to(stats_.peak_held_bytes, backing.held);
+  raise_to(sure_peak_live_, std::max(sum.live, window.least_live_ + window.widest_swing_));
 
   stats_.address_bytes = backing.addresses;
   stats_.allocations += sum.allocations;
@@ -77,11 +75,11 @@ void Ledger::close(const Window& window, const BackingCounters& backing) {
   stats_.pages_released = backing.released;
 
   for (std::size_t tier = 0; tier < tier_peaks_.size(); ++tier) {
-    raise(tier_peaks_[tier], sum.live_by_tier[tier].most);
+    raise_to(tier_peaks_[tier], sum.live_by_tier[tier].most);
   }
   tag_peaks_.resize(std::max(tag_peaks_.size(), window.tags_.size()));
   for (std::size_t tag = 0; tag < window.tags_.size(); ++tag)
-    raise(tag_peaks_[tag], window.tags_[tag].own);
+    raise_to(tag_peaks_[tag], window.tags_[tag].own);
   if (stats_.peak_live_bytes <= peak_.live) return;
   peak_.live_by_tag.clear();
   for (const TagBook::Peaks& tag : window.tags_) peak_.live_by_tag.push_back(tag.at_total);
@@ -102,14 +100,14 @@ void Ledger::reset_peaks() {
 
 Stats Ledger::lifetime_stats() const noexcept {
   Stats stats = stats_;
-  for (const auto& [peak, now] : kPeaks) raise(stats.*peak, earlier_stats_.*peak);
+  for (const auto& [peak, now] : kPeaks) raise_to(stats.*peak, earlier_stats_.*peak);
   return stats;
 }
 
 void Ledger::note_pending(Bytes total) noexcept {
-  raise(stats_.peak_pending_bytes, total - parked_);
+  raise_to(stats_.peak_pending_bytes, total - parked_);
 }
 
-void Ledger::note_parked(Bytes total) noexcept { raise(most_parked_, parked_ = total); }
+void Ledger::note_parked(Bytes total) noexcept { raise_to(most_parked_, parked_ = total); }
 
 }  // namespace millpond::detail

@@ -15,7 +15,7 @@ struct Level {
   Bytes now = 0;
   Bytes most = 0;
 
-  void raise(Bytes bytes) noexcept { most = std::max(most, now += bytes); }
+  void raise(Bytes bytes) noexcept { raise_to(most, now += bytes); }
 };
 
 /// Counts requests by the power of two that they round up to, from 256 B.
@@ -53,14 +53,12 @@ struct Usage {
   [[nodiscard]] Bytes taken() const noexcept { return live + wasted + pending; }
 
   void allocate(Bytes size, Bytes taken_bytes) noexcept {
-    live += size;
-    wasted += taken_bytes - size;
+    raise_to(most_live, live += size);
+    raise_to(most_wasted, wasted += taken_bytes - size);
     ++allocations;
-    most_live = std::max(most_live, live);
-    most_wasted = std::max(most_wasted, wasted);
   }
 
-  void lease(Bytes size) noexcept { most_leased = std::max(most_leased, leased += size); }
+  void lease(Bytes size) noexcept { raise_to(most_leased, leased += size); }
 
   void free(Bytes size, Bytes taken_bytes) noexcept {
     live -= size;
