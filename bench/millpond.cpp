@@ -87,7 +87,7 @@ void measure_third_pass_moves(const Job& job, const Trace& trace) {
 
 void verify_under_limit(const Job& job, const Trace& trace) {
   detail::TraceReader reader{trace.path};
-  const Pool pool{job.context, limited_to(trace.peak_live + trace.peak_live / 20)};
+  const Pool pool{job.context, limited_to(trace.peak_live + trace.peak_live * 3 / 100)};
   const cli::ReplayResult result = cli::replay(reader, pool, true);
   emit("verified/" + trace.name,
        result.failed_allocations == 0 && result.corruption.empty() ? 1 : 0);

@@ -28,7 +28,7 @@ constexpr auto kGroups = std::to_array<Group>({
     {"held", "Peak held / peak live, first pass", 3, false},
     {"held after 3", "Peak held / peak live, over three passes", 3, false},
     {"limit", "Smallest limit tried that completes / peak live", 2, false},
-    {"verified", "Completes and verifies clean under a limit of 1.05 (1 is yes)", 0, false},
+    {"verified", "Completes and verifies clean under a limit of 1.03 (1 is yes)", 0, false},
     {"churn", "Random churn, ms", 0, false},
     {"churn held", "Random churn, peak held / peak live", 3, false},
     {"churn limit", "Random churn completes under a limit of 1.10 (1 is yes)", 0, false},

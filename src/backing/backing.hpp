@@ -30,7 +30,9 @@ struct Terms {
   /// Up to this too, but only if it spares every move: growth ends a miss that keeps coming back
   /// only by leaving all the donors where they are.
   Bytes settling_room = 0;
-  Bytes page_size = 0;  ///< For new pages, where the choice is free.
+  Bytes page_size = 0;  ///< The largest new page.
+  /// The largest that may stick out of a gap. Above that, a page ends where its gap does.
+  Bytes small_gap_page = 0;
 };
 
 /// A block that has whole pages, and keeps addresses after them to grow into.

@@ -17,23 +17,22 @@ Bytes bytes_within(const std::vector<Range>& sorted, const Range& range) {
   return bytes;
 }
 
-/// Idle pages outside the window, found on demand, since a miss needs few of many. First come
-/// ranges that the stream has not been using, which it will not miss; then the smallest, which are
-/// the least likely to serve a block where they lie.
+/// Idle pages outside the window. First come ranges that the stream has not been using, which it
+/// will not miss; then those with the fewest pages, which are either the least likely to serve a
+/// block where they lie or the cheapest to move.
 class Donors {
  public:
-  Donors(const Range& window, const Offers& offers, const PageTable& pages, Bytes granule)
-      : pages_{pages} {
+  Donors(const Range& window, const Offers& offers, const PageTable& pages) : pages_{pages} {
     for (const Range& range : offers.movable) {
       const bool warm = bytes_within(offers.own, range) * 2 >= range.size();
       for (const Range& side : {range.part(range.begin, std::min(range.end, window.begin)),
                                 range.part(std::max(range.begin, window.end), range.end)}) {
-        if (side.begin + granule <= side.end) sources_.push_back({side, warm});
+        if (const std::size_t count = count_pages(side)) sources_.push_back({side, warm, count});
       }
     }
     std::sort(sources_.begin(), sources_.end(), [](const Source& a, const Source& b) {
-      return std::tuple{a.warm, a.range.size(), b.range.begin} >
-             std::tuple{b.warm, b.range.size(), a.range.begin};
+      return std::tuple{a.warm, a.pages, b.range.begin} >
+             std::tuple{b.warm, b.pages, a.range.begin};
     });
   }
 
@@ -54,7 +53,20 @@ class Donors {
   struct Source {
     Range range;
     bool warm = false;
+    std::size_t pages = 0;
   };
+
+  /// Those wholly inside. It stops counting where the order no longer matters.
+  [[nodiscard]] std::size_t count_pages(const Range& range) const {
+    constexpr std::size_t kMany = 256;
+    std::size_t count = 0;
+    for (auto page = pages_.lower_bound(range.begin);
+         count < kMany && page != pages_.end() && page->first + page->second.size() <= range.end;
+         ++page) {
+      ++count;
+    }
+    return count;
+  }
 
   /// From the end of a range, so that what is left of it stays in one piece.
   std::optional<Range> next() {
@@ -81,8 +93,9 @@ class Donors {
 
 class Planner {
  public:
-  Planner(const Window& window, Donors donors, Bytes granule, Terms terms)
-      : window_{window}, donors_{std::move(donors)}, granule_{granule}, terms_{terms} {
+  Planner(const Window& window, const Offers& offers, const PageTable& pages, Bytes granule,
+          Terms terms)
+      : window_{window}, offers_{offers}, pages_{pages}, granule_{granule}, terms_{terms} {
     for (const Window::Gap& gap : window.gaps) unfilled_ += gap.needed.size();
     if (unfilled_ <= terms.settling_room) terms_.cheap_room = terms.settling_room;
   }
@@ -131,22 +144,25 @@ class Planner {
   std::optional<Range> next_page(Bytes left, Bytes largest) {
     const Bytes room = terms_.room - plan_.created_bytes;
     if (plan_.created_bytes + unfilled_ > terms_.cheap_room) {
-      if (const auto page = donors_.take(largest)) {
+      if (!donors_) donors_.emplace(window_.range, offers_, pages_);
+      if (const auto page = donors_->take(largest)) {
         plan_.consumed.push_back(*page);
         return page;
       }
     }
     // Sticking out takes only room that the rest of the window does not need.
-    const Bytes allowed =
-        std::min({terms_.page_size, largest, room, left + excess(room, unfilled_)});
-    if (allowed < granule_) return std::nullopt;
-    const Bytes size = std::bit_floor(allowed);
+    const Bytes allowed = std::min({terms_.page_size, std::max(left, terms_.small_gap_page),
+                                    largest, room, left + excess(room, unfilled_)});
+    const Bytes size = align_down(allowed, granule_);
+    if (size == 0) return std::nullopt;
     plan_.created_bytes += size;
     return Range{0, size};
   }
 
   const Window& window_;
-  Donors donors_;
+  const Offers& offers_;
+  const PageTable& pages_;
+  std::optional<Donors> donors_;  // Found when the first is needed.
   Bytes granule_;
   Terms terms_;
   Bytes unfilled_ = 0;
@@ -158,7 +174,7 @@ class Planner {
 Plan plan_pages(const Window& window, const Offers& offers, const PageTable& pages, Bytes granule,
                 Terms terms) {
   terms.page_size = std::max(terms.page_size, granule);
-  return Planner{window, {window.range, offers, pages, granule}, granule, terms}.run();
+  return Planner{window, offers, pages, granule, terms}.run();
 }
 
 }  // namespace millpond::detail

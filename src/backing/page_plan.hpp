@@ -11,7 +11,7 @@ namespace millpond::detail {
 
 using PageTable = std::map<Address, Mapping>;
 
-/// Pages are powers of two from `granule` up, and may lie at any multiple of it.
+/// The size and the address of a page are multiples of `granule`.
 Plan plan_pages(const Window& window, const Offers& offers, const PageTable& pages, Bytes granule,
                 Terms terms);
 

@@ -161,7 +161,7 @@ PoolCore::Attempt PoolCore::attempt(const Order& order) {
   }
 
   const Changes changes{*this, want.request.size};
-  Miss miss{store_, settings_, *context_, cache, want};
+  Miss miss{store_, settings_, *context_, cache, want, recent_reach()};
   Outcome outcome = miss.serve();
   if (outcome != Outcome::served && !miss.could_succeed_later()) return {outcome, {}};
   if (outcome != Outcome::served) outcome = miss.serve_at_any_cost();
@@ -184,7 +184,7 @@ Bytes PoolCore::largest_now(const Order& order) {
   const Locked locked{*this};
   follow_reset();
   StreamCache& cache = store_.caches().open(order.key, order.timeline, order.pin);
-  return Miss{store_, settings_, *context_, cache, order.want}.largest_now();
+  return Miss{store_, settings_, *context_, cache, order.want, recent_reach()}.largest_now();
 }
 
 bool PoolCore::ask_handler(Bytes size) {

@@ -14,20 +14,25 @@ constexpr double kSlackBelowPeak = 0.028;
 // The budget: a move is earned by each page created, and by this many allocations.
 constexpr std::uint64_t kAllocationsPerMove = 20;
 // Each move past the budget adds to the slack, so a pool that cannot settle grows until it does.
-constexpr double kSlackPerMoveOverBudget = 0.00001;
+constexpr double kSlackPerMoveOverBudget = 0.00002;
 
-/// The driver charges by the page, but each gap between live blocks strands about one. That must
-/// never be what makes a program fail, so a low limit means small pages from the start.
-Bytes page_size_for(Bytes request, Bytes demand, Bytes ceiling) {
-  const Bytes small_pool = std::min(demand / 128, 8 * kMiB);
-  // The largest blocks are the ones that are put together again and again.
-  const Bytes large_pool = std::min(demand / (request >= demand / 8 ? 256 : 1024), 64 * kMiB);
-  return std::bit_floor(std::min(std::max(small_pool, large_pool), ceiling / 1024));
+// The driver charges by the page, but each gap between live blocks strands about one.
+
+Bytes small_gap_page_for(Bytes demand) {
+  return std::max(std::min(demand / 64, 8 * kMiB), std::bit_floor(demand / 1024));
+}
+
+Bytes page_size_for(Bytes demand, const Stats& stats) {
+  // Many moves mean many gaps.
+  const bool scattered = stats.pages_moved > stats.pages_created / 4;
+  const Bytes in_large_gap = scattered ? demand / 384 : std::max(demand / 160, 6 * kMiB);
+  return std::min(std::max(in_large_gap, small_gap_page_for(demand)), 64 * kMiB);
 }
 
 }  // namespace
 
-Terms growth_terms(const Ledger& ledger, const Settings& settings, Bytes request, Bytes room) {
+Terms growth_terms(const Ledger& ledger, const Settings& settings, Bytes request, Bytes room,
+                   Bytes reach) {
   const Stats& stats = ledger.stats();
   const Bytes demand = std::max(ledger.sure_peak_live(), stats.live_bytes + request);
   const std::uint64_t budget = stats.pages_created + stats.allocations / kAllocationsPerMove;
@@ -38,9 +43,14 @@ Terms growth_terms(const Ledger& ledger, const Settings& settings, Bytes request
     const auto spare = static_cast<Bytes>(static_cast<double>(demand) * std::min(share, 1.0));
     return std::min(room, excess(demand + spare, stats.held_bytes));
   };
-  return {room, room_within(slack), room_within(slack + overdraft),
-          settings.page_size != 0 ? settings.page_size
-                                  : page_size_for(request, demand, settings.ceiling())};
+  Terms terms{room, room_within(slack), room_within(slack + overdraft), settings.page_size,
+              settings.page_size};
+  if (settings.page_size != 0) return terms;
+  // Stranded bytes must never be what makes a program fail, so little room means small pages.
+  terms.page_size =
+      std::min(page_size_for(demand, stats), std::min(settings.ceiling(), reach) / 1024);
+  terms.small_gap_page = small_gap_page_for(demand);
+  return terms;
 }
 
 }  // namespace millpond::detail

@@ -7,7 +7,9 @@
 
 namespace millpond::detail {
 
-/// `ledger` has just been read; `room` is what the limit and the device allow.
-Terms growth_terms(const Ledger& ledger, const Settings& settings, Bytes request, Bytes room);
+/// `ledger` has just been read. `room` is what the limit and the device allow now, and `reach` is
+/// about the most that the device could give the pool in all.
+Terms growth_terms(const Ledger& ledger, const Settings& settings, Bytes request, Bytes room,
+                   Bytes reach);
 
 }  // namespace millpond::detail

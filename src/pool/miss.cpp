@@ -19,12 +19,13 @@ constexpr Bytes kLargestStep = 32 * kMiB;
 }  // namespace
 
 Miss::Miss(Store& store, const Settings& settings, const DriverContext& context, StreamCache& cache,
-           const Want& want)
+           const Want& want, Bytes reach)
     : store_{store},
       settings_{settings},
       context_{context},
       cache_{cache},
       want_{want},
+      reach_{reach},
       added_{want.request.size - (want.growable != nullptr ? want.growable->present.size() : 0)},
       need_{cache.is_shareable() ? Request{align_up(added_, kGrain)}
                                  : cache.heap().shortfall({added_, want.request.alignment})} {}
@@ -120,7 +121,7 @@ Outcome Miss::from_backing() {
   for (int refusals = 0;;) {
     try {
       const Shortage shortage =
-          remap(growth_terms(store_.ledger(), settings_, added_, room_), true);
+          remap(growth_terms(store_.ledger(), settings_, added_, room_, reach_), true);
       if (shortage == Shortage::none) return Outcome::served;
       if (shortage == Shortage::memory) break;
       if (!reserve_addresses()) return Outcome::no_addresses;

@@ -20,8 +20,9 @@ struct Want {
 /// Needs the pool's lock and relaxed capture mode. Never waits for a stream.
 class Miss {
  public:
+  /// `reach` is what the pool held and the device had free, a short while ago.
   Miss(Store& store, const Settings& settings, const DriverContext& context, StreamCache& cache,
-       const Want& want);
+       const Want& want, Bytes reach);
 
   /// Tries, in order: what has come back to the stream; the shared list; other streams' memory
   /// whose fence has passed; moving idle pages; growth.
@@ -55,6 +56,7 @@ class Miss {
   const DriverContext& context_;
   StreamCache& cache_;
   const Want& want_;
+  Bytes reach_;
   Bytes added_;     ///< What the request adds to live.
   Request need_;    ///< The range that the cache lacks.
   Bytes room_ = 0;  ///< What the last try was allowed to create.

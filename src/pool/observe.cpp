@@ -62,6 +62,12 @@ void PoolCore::look_at_device() noexcept try {
   return;  // After a fault, the old figure serves.
 }
 
+Bytes PoolCore::recent_reach() noexcept {
+  if (looked_at_ == Deadline{} || Deadline::clock::now() > looked_at_ + std::chrono::seconds{1})
+    look_at_device();
+  return looked_at_ != Deadline{} ? free_and_held_ : settings_.device_memory;
+}
+
 Reading PoolCore::census(Census what) {
   require_original_process();
   std::unique_lock lock{mutex_};
@@ -101,7 +107,7 @@ PoolCore::Changes::~Changes() {
   ++core_.page_changes_;
   if (!core_.monitor_ && !is_heard(LogLevel::info)) return;
   try {
-    if (Deadline::clock::now() > core_.looked_at_ + std::chrono::seconds{1}) core_.look_at_device();
+    core_.recent_reach();  // For the samples that follow.
     const Stats& stats = core_.store_.read_counters();
     const auto note = [&](PoolEvent::Kind kind, std::uint64_t pages, Bytes bytes) {
       if (pages == 0) return;

@@ -68,7 +68,7 @@ Bytes largest_request(Store& store, StreamCache& cache, Request most, Bytes room
   }
   const auto can_serve = [&](Bytes size) {
     const Request need = cache.heap().shortfall({size, most.alignment});
-    const Shortage shortage = backing.plan(need, offers, {room, 0, 0, kGiB}).shortage;
+    const Shortage shortage = backing.plan(need, offers, {room, 0, 0, kGiB, kGiB}).shortage;
     return shortage == Shortage::none || (shortage == Shortage::addresses && need.size <= room);
   };
   Bytes too_much = std::min(most.size, free + room);

@@ -274,6 +274,8 @@ class PoolCore {
 
   // observe.cpp
   void look_at_device() noexcept;
+  /// Held and free together, asking the driver at most once a second.
+  Bytes recent_reach() noexcept;
   bool wait(Outstanding outstanding, Until until, Deadline deadline);
   [[noreturn]] void fail_out_of_memory(const Order& order, Bytes size, Outcome outcome);
 

@@ -53,7 +53,7 @@ CONTRACT_TEST("a busy stream moves its own pages at once, and their old addresse
   Rig rig;
   const Stream stream{rig.gpu};
   const Stream other{rig.gpu};
-  const Pool pool = rig.pool("max_wait=0");
+  const Pool pool = rig.pool("max_wait=0,page_size=2MiB");
   const Gate gate = rig.gate(stream);
   const auto kept = checkerboard(rig, pool, stream, 128 * kMiB, 16 * kMiB);
   const Block moved = pool.allocate(64 * kMiB, stream);
@@ -121,6 +121,21 @@ TEST_CASE("idle pages come from the smallest free ranges first") {
   CHECK(pool.allocate(34 * kMiB, stream));
   CHECK(pool.allocate(30 * kMiB, stream).data() == freed[0].data());
   CHECK(pool.stats().pages_moved == 17);
+}
+
+TEST_CASE("a large block gets large pages, unless a limit or another process leaves little room") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const auto pages_for_6_gib = [&](const std::string& options) {
+    const Pool pool = rig.pool(options);
+    static_cast<void>(pool.allocate(6 * kGiB + 2 * kMiB, stream));
+    CHECK(pool.stats().held_bytes <= 6 * kGiB + 8 * kMiB);
+    return pool.stats().pages_created;
+  };
+  CHECK(pages_for_6_gib("") == 6 * kGiB / (38 * kMiB) + 1);
+  CHECK(pages_for_6_gib("limit=8GiB") == 6 * kGiB / (8 * kMiB) + 1);
+  const AlignedBuffer<char> foreign{72 * kGiB, stream, rig.pool("backing=direct")};
+  CHECK(pages_for_6_gib("") == 6 * kGiB / (8 * kMiB) + 1);
 }
 
 TEST_CASE("under random churn the pool grows rather than move for ever, unless it is limited") {

@@ -44,7 +44,8 @@ TEST_CASE("a heap follows a model, and its shortfall is always enough") {
         // The index by address is first built halfway through.
         if (step > 1500) REQUIRE(heap.records().find(placement.address) == placement.record);
         heap.free(placement.record, step);
-        if (step > 1500) REQUIRE(heap.records().find(placement.address) == kNone);
+        const Index left = step > 1500 ? heap.records().find(placement.address) : kNone;
+        REQUIRE((left == kNone || heap.records()[left].life == Life::recent));
         model.give_back(placement.address);
       }
       heap.validate();
@@ -85,6 +86,36 @@ TEST_CASE("an empty slab goes back with the stamp of its last free") {
   REQUIRE(free.size() == 1);
   CHECK(free[0].range.size() == 4 * kMiB);
   CHECK(free[0].stamp == 7);
+}
+
+TEST_CASE("a freed small block serves the next request of its shape, and no other") {
+  Heap heap = with_bytes(64 * kMiB);
+  // Regions double, so the next has room for all the rest.
+  for (int i = 0; i < 2; ++i) REQUIRE(heap.allocate({kMiB}, 0));
+  for (const Bytes size : {Bytes{1000}, 100 * kKiB}) {
+    const Placement first = heap.allocate({size}, 1);
+    heap.records()[first.record].give_tag(3);
+    heap.records()[first.record].holder = Holder::buffer;
+    heap.free(first.record, 1);
+    CHECK(heap.allocate({size + kGrain}, 2).address != first.address);
+    CHECK(heap.allocate({size, 64 * kKiB}, 3).address != first.address);
+    const Placement again = heap.allocate({size - 1}, 4);
+    const Record& record = heap.records()[again.record];
+    CHECK(std::tuple{again.address, again.base, again.taken, again.tier} ==
+          std::tuple{first.address, first.base, first.taken, first.tier});
+    CHECK(std::tuple{record.size(), record.serial, record.tag(), record.holder} ==
+          std::tuple{size - 1, 4U, TagId{0}, Holder::caller});
+    heap.validate();
+  }
+}
+
+TEST_CASE("freed small blocks are merged before the buddy grows") {
+  Heap heap = with_bytes(64 * kMiB);
+  heap.free(heap.allocate({kMiB}, 0).record, 1);
+  for (Bytes size = 40 * kKiB; size < kMiB; size += 40 * kKiB) {
+    heap.free(heap.allocate({size}, 0).record, 1);
+    CHECK(heap.bytes_by_tier()[1] == kMiB);
+  }
 }
 
 }  // namespace millpond::test
