@@ -19,6 +19,7 @@ tests = executable(
   'buffers/growth_test.cpp',
   'buffers/lease_test.cpp',
   'driver/facts_test.cpp',
+  'package/compatibility_test.cpp',
   'package/install_test.cpp',
   'placement/buddy_test.cpp',
   'placement/extents_test.cpp',

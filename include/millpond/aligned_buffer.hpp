@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "millpond/holding.hpp"
+#include "millpond/impl/holding.hpp"
 
 namespace millpond {
 

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "millpond/export.hpp"
+#include "millpond/impl/export.hpp"
 
 namespace millpond {
 

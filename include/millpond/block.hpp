@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "millpond/alignment.hpp"
-#include "millpond/export.hpp"
+#include "millpond/impl/export.hpp"
 
 namespace millpond {
 

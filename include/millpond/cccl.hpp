@@ -6,7 +6,7 @@
 
 #include <cuda/memory_resource>
 
-#include "millpond/adapter.hpp"
+#include "millpond/impl/adapter.hpp"
 
 namespace millpond {
 

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "millpond/alignment.hpp"
-#include "millpond/export.hpp"
+#include "millpond/impl/export.hpp"
 #include "millpond/null_stream.hpp"
 
 namespace millpond {
@@ -71,7 +71,7 @@ class MILLPOND_API Context {
 
  private:
   friend struct detail::Access;
-  explicit Context(std::shared_ptr<const detail::DriverContext> context) noexcept;
+  MILLPOND_HIDDEN explicit Context(std::shared_ptr<const detail::DriverContext> context) noexcept;
 
   std::shared_ptr<const detail::DriverContext> context_;
 };

@@ -64,7 +64,7 @@ class MILLPOND_API DeviceBox : public DevicePtr {
   void record_stream(const Stream& stream) const;
 
  private:
-  void own(std::shared_ptr<detail::BoxState> state) noexcept;
+  MILLPOND_HIDDEN void own(std::shared_ptr<detail::BoxState> state) noexcept;
   void mark_ready();
   void swap(DeviceBox& other) noexcept {
     std::swap<DevicePtr>(*this, other);

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "millpond/buffer_view.hpp"
-#include "millpond/holding.hpp"
+#include "millpond/impl/holding.hpp"
 
 namespace millpond {
 
@@ -56,8 +56,8 @@ class MILLPOND_API RawBuffer {
   void assign_host(ConstHostBytes from);
 
  private:
-  const detail::BufferHome& home();
-  void set_capacity(std::size_t bytes, std::size_t wished, const RawView& contents);
+  MILLPOND_HIDDEN const detail::BufferHome& home();
+  MILLPOND_HIDDEN void set_capacity(std::size_t bytes, std::size_t wished, const RawView& contents);
 
   std::shared_ptr<const detail::BufferHome> home_;
   Holding holding_;

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "millpond/holding.hpp"
+#include "millpond/impl/holding.hpp"
 
 namespace millpond {
 

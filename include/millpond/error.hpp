@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "millpond/export.hpp"
+#include "millpond/impl/export.hpp"
 
 namespace millpond {
 
@@ -15,8 +15,8 @@ enum class ErrorCode : std::uint8_t {
   no_driver = 3,      ///< The NVIDIA driver is missing or older than CUDA 12.0.
   no_device = 4,      ///< No device has that ordinal.
   not_supported = 5,  ///< The device or the process cannot do this.
-  driver = 6,         ///< A driver call failed; see Error::driver_status().
-  library = 7,        ///< A cuBLAS or cuDNN call failed in one of the workspace helpers.
+  driver_error = 6,   ///< A driver call failed; see Error::driver_status().
+  library_error = 7,  ///< A cuBLAS or cuDNN call failed in one of the workspace helpers.
 };
 
 class MILLPOND_API Error : public std::runtime_error {

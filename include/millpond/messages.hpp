@@ -5,7 +5,7 @@
 #include <functional>
 #include <string_view>
 
-#include "millpond/export.hpp"
+#include "millpond/impl/export.hpp"
 
 namespace millpond {
 

@@ -58,8 +58,8 @@ millpond_status millpond_record_stream(void* pointer, struct CUstream_st* stream
 
 /* Promises that the stream is alive until it is detached, which makes its frees cheaper. Detach it
    as often as it was attached, before destroying it. */
-millpond_status millpond_attach(struct CUstream_st* stream);
-millpond_status millpond_detach(struct CUstream_st* stream);
+millpond_status millpond_attach_stream(struct CUstream_st* stream);
+millpond_status millpond_detach_stream(struct CUstream_st* stream);
 
 /* Gives cached memory back until at most `keep_bytes` are held. `released_bytes` may be null. */
 millpond_status millpond_trim(int device, size_t keep_bytes, size_t* released_bytes);

@@ -8,7 +8,7 @@
 #include "millpond/alignment.hpp"
 #include "millpond/block.hpp"
 #include "millpond/context.hpp"
-#include "millpond/export.hpp"
+#include "millpond/impl/export.hpp"
 #include "millpond/options.hpp"
 #include "millpond/snapshot.hpp"
 #include "millpond/stats.hpp"
@@ -98,14 +98,14 @@ class MILLPOND_API Pool {
 
  private:
   friend struct detail::Access;
-  explicit Pool(std::shared_ptr<const detail::PoolHandle> handle) noexcept;
+  MILLPOND_HIDDEN explicit Pool(std::shared_ptr<const detail::PoolHandle> handle) noexcept;
   void read(Stats& stats) const;
 
   std::shared_ptr<const detail::PoolHandle> handle_;
 };
 
-/// Sets the options of the default pools. Those in MILLPOND_CONF take precedence, key by key.
-/// Throws once one of them has been used.
+/// Sets the options of the default pools, in place of an earlier call's. Those in MILLPOND_CONF
+/// take precedence, key by key. Throws once one of the pools has been used.
 MILLPOND_API void install(const Options& options = {});
 
 /// The process's pool for a device, made at first use.

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "millpond/export.hpp"
+#include "millpond/impl/export.hpp"
 #include "millpond/stats.hpp"
 
 namespace millpond {
@@ -74,7 +74,6 @@ class SnapshotList {
     using reference = const T&;
 
     Iterator() noexcept = default;
-    Iterator(const char* at, std::size_t step) noexcept : at_{at}, step_{step} {}
 
     const T& operator*() const noexcept { return *reinterpret_cast<const T*>(at_); }
     const T* operator->() const noexcept { return &**this; }
@@ -84,12 +83,12 @@ class SnapshotList {
     friend bool operator!=(Iterator a, Iterator b) noexcept { return a.at_ != b.at_; }
 
    private:
+    friend class SnapshotList;
+    Iterator(const char* at, std::size_t step) noexcept : at_{at}, step_{step} {}
+
     const char* at_ = nullptr;
     std::size_t step_ = 0;
   };
-
-  SnapshotList(const T* first, std::size_t size, std::size_t step) noexcept
-      : first_{reinterpret_cast<const char*>(first)}, size_{size}, step_{step} {}
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
@@ -99,6 +98,8 @@ class SnapshotList {
 
  private:
   friend class Snapshot;
+  SnapshotList(const T* first, std::size_t size, std::size_t step) noexcept
+      : first_{reinterpret_cast<const char*>(first)}, size_{size}, step_{step} {}
 
   [[nodiscard]] Iterator at(std::size_t index) const noexcept {
     return {first_ + index * step_, step_};
@@ -140,7 +141,7 @@ class MILLPOND_API Snapshot {
 
  private:
   friend struct detail::Access;
-  explicit Snapshot(std::shared_ptr<const detail::Reading> reading) noexcept;
+  MILLPOND_HIDDEN explicit Snapshot(std::shared_ptr<const detail::Reading> reading) noexcept;
 
   template <typename Items>
   auto list(const Items& items) const noexcept;

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "millpond/export.hpp"
+#include "millpond/impl/export.hpp"
 
 namespace millpond {
 

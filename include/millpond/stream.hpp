@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "millpond/context.hpp"
-#include "millpond/export.hpp"
+#include "millpond/impl/export.hpp"
 #include "millpond/null_stream.hpp"
 
 namespace millpond {
@@ -56,7 +56,7 @@ class MILLPOND_API Stream {
 
  private:
   friend struct detail::Access;
-  explicit Stream(std::shared_ptr<const detail::Attachment> attachment) noexcept;
+  MILLPOND_HIDDEN explicit Stream(std::shared_ptr<const detail::Attachment> attachment) noexcept;
 
   std::shared_ptr<const detail::Attachment> attachment_;
 };

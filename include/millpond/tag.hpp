@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "millpond/export.hpp"
+#include "millpond/impl/export.hpp"
 
 namespace millpond {
 

@@ -8,8 +8,8 @@
 #include <optional>
 #include <type_traits>
 
-#include "millpond/adapter.hpp"
-#include "millpond/holding.hpp"
+#include "millpond/impl/adapter.hpp"
+#include "millpond/impl/holding.hpp"
 
 namespace millpond {
 

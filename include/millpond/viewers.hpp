@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <type_traits>
 
-#include "millpond/export.hpp"
+#include "millpond/impl/export.hpp"
 
 // Define MILLPOND_NO_BOUNDS_CHECKS before any millpond header to leave the checks out.
 

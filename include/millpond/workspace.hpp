@@ -31,8 +31,8 @@ namespace impl {
 template <typename Status>
 void check_library(Status status, const char* call) {
   if (status == Status{}) return;
-  throw Error{ErrorCode::library, std::string{call} + " failed with status " +
-                                      std::to_string(static_cast<int>(status))};
+  throw Error{ErrorCode::library_error, std::string{call} + " failed with status " +
+                                            std::to_string(static_cast<int>(status))};
 }
 
 /// Algorithms from the fastest on, with the workspace that each needs.

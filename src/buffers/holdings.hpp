@@ -2,7 +2,7 @@
 #pragma once
 
 #include "buffers/source.hpp"
-#include "millpond/holding.hpp"
+#include "millpond/impl/holding.hpp"
 
 namespace millpond::detail {
 

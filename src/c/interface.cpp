@@ -15,7 +15,7 @@ static_assert(sizeof(millpond_stats) == sizeof(Stats) &&
               offsetof(millpond_stats, leased_bytes) == offsetof(Stats, leased_bytes) &&
               offsetof(millpond_stats, misses) == offsetof(Stats, misses) &&
               offsetof(millpond_stats, waits) == offsetof(Stats, waits));
-static_assert(MILLPOND_DRIVER_ERROR == static_cast<int>(ErrorCode::driver));
+static_assert(MILLPOND_DRIVER_ERROR == static_cast<int>(ErrorCode::driver_error));
 
 // These have no destructors, so that they work in any thread's or the process's last moments.
 thread_local std::array<char, 2048> t_error{};
@@ -38,7 +38,7 @@ millpond_status guarded(Action action) noexcept {
     action();
     return MILLPOND_OK;
   } catch (const Error& error) {
-    const bool known = error.code() <= ErrorCode::driver;
+    const bool known = error.code() <= ErrorCode::driver_error;
     return failed(known ? static_cast<millpond_status>(error.code()) : MILLPOND_HOST_ERROR,
                   error.what());
   } catch (const std::exception& error) {
@@ -162,7 +162,7 @@ MILLPOND_API millpond_status millpond_record_stream_ptsz(void* pointer, CUstream
                                 BareStream{stream, NullStream::per_thread}.native_handle());
 }
 
-millpond_status millpond_attach(CUstream stream) {
+millpond_status millpond_attach_stream(CUstream stream) {
   return guarded([&] {
     require(!is_default(stream), "a default stream cannot be attached; the legacy one always is");
     load_driver();
@@ -173,7 +173,7 @@ millpond_status millpond_attach(CUstream stream) {
   });
 }
 
-millpond_status millpond_detach(CUstream stream) {
+millpond_status millpond_detach_stream(CUstream stream) {
   return guarded([&] {
     if (in_forked_child()) return;
     auto& attachments = immortal<Attachments>();

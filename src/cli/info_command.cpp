@@ -26,8 +26,8 @@ Json describe(int device) {
     if (peer != device && detail::can_access_peer(peer, device)) peers.push_back(peer);
   }
   return {{"device", device},
-          {"name", info.name},
-          {"memory_bytes", info.memory},
+          {"device_name", info.name},
+          {"device_bytes", info.memory},
           {"compute_capability", text("{}.{}", info.major, info.minor)},
           {"backings", backings},
           {"smallest_page_bytes", info.granule},
@@ -50,7 +50,7 @@ void print(const Json& device) {
   const auto size = [&](const char* key) { return detail::format_size(device.at(key)); };
   const auto flag = [&](const char* key) { return device.at(key).get<bool>() ? "yes" : "no"; };
   std::cout << text("device {}: {}, {}, compute capability {}\n", device.at("device").dump(),
-                    string("name"), size("memory_bytes"), string("compute_capability"))
+                    string("device_name"), size("device_bytes"), string("compute_capability"))
             << text("  backings: {}\n", with_commas(device.at("backings")));
   if (device.at("smallest_page_bytes") != 0) {
     std::cout << text("  pages: from {}; RDMA {}; exportable {}\n", size("smallest_page_bytes"),

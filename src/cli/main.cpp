@@ -1,16 +1,59 @@
 // The millpond command: its arguments and its exit status.
 #include <algorithm>
 #include <iostream>
+#include <span>
 
 #include <CLI/CLI.hpp>
 
+#include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "millpond/error.hpp"
+#include "pool/settings.hpp"
 
 namespace {
 
 using namespace millpond::cli;
 using millpond::ErrorCode;
+using millpond::detail::fail;
+using millpond::detail::option_keys;
+using millpond::detail::quote;
+using millpond::detail::text;
+
+void add_conf(CLI::App& command, std::string& conf) {
+  command.add_option("--conf", conf, "Pool options, applied after MILLPOND_CONF")
+      ->type_name("OPTIONS")
+      ->delimiter(',')
+      ->multi_option_policy(CLI::MultiOptionPolicy::Join);
+}
+
+std::string options_help() {
+  std::string help = "OPTIONS is key=value,... such as limit=8GiB,log=run.jsonl. The keys are";
+  for (std::size_t count = 0; const std::string_view key : option_keys()) {
+    help += text("{}{}", count++ % 7 == 0 ? "\n  " : " ", key);
+  }
+  return help + "\n\n";
+}
+
+bool is_option_key(std::string_view word) { return std::ranges::count(option_keys(), word) != 0; }
+
+/// The commonest slips, of which the parser would say only what it did not expect.
+void refuse_slips(CLI::App& app, std::span<char*> words) {
+  if (words.empty() || words[0][0] == '-') return;
+  const auto named =
+      app.get_subcommands([&](CLI::App* each) { return each->check_name(words[0]); });
+  if (named.empty()) {
+    fail(ErrorCode::invalid_value, "{} is no command; there are run, report, replay and info",
+         quote(words[0]));
+  }
+  if (named[0]->get_option_no_throw("--conf") == nullptr) return;
+  for (const std::string_view word : words.subspan(1)) {
+    if (word.starts_with("--") && is_option_key(word.substr(2, word.find('=') - 2))) {
+      fail(ErrorCode::invalid_value, "{} is a pool's option: write --conf {}=VALUE", quote(word),
+           word.substr(2, word.find('=') - 2));
+    }
+    if (named[0]->check_name("run") && !word.starts_with('-')) return;
+  }
+}
 
 int dispatch(int argc, char** argv) {
   CLI::App app{"A caching allocator for CUDA device memory.", "millpond"};
@@ -26,8 +69,7 @@ int dispatch(int argc, char** argv) {
   CLI::App* replay = app.add_subcommand("replay", "Serve a recorded trace and print statistics");
   replay->add_option("TRACE", replay_arguments.trace, "RMM's CSV log format: plain, zstd, or -")
       ->required();
-  replay->add_option("--conf", replay_arguments.conf, "Pool options, applied after MILLPOND_CONF")
-      ->type_name("OPTIONS");
+  add_conf(*replay, replay_arguments.conf);
   replay->add_flag("--verify", replay_arguments.verify,
                    "Fill every block on its stream, and check it before its free");
   replay->add_flag("--fit", replay_arguments.fit,
@@ -36,9 +78,9 @@ int dispatch(int argc, char** argv) {
       ->add_option("--trace-device", replay_arguments.trace_device,
                    "Which recorded device to replay (that of the first row)")
       ->type_name("N");
-  replay->footer(
-      "Exit status: 0 success, 1 an allocation failed, 2 bad input or no device,\n"
-      "3 corruption or a driver failure.");
+  replay->footer(options_help() +
+                 "Exit status: 0 success, 1 an allocation failed, 2 bad input or no device,\n"
+                 "3 corruption or a driver failure.");
 
   CLI::App* report = app.add_subcommand("report", "Say where the memory went, from logs or traces");
   report->add_option("FILE", report_arguments.files, "Logs or traces: plain, zstd, or -")
@@ -49,8 +91,7 @@ int dispatch(int argc, char** argv) {
                    "Keep reading a running job's logs, until it ends or Ctrl-C");
 
   CLI::App* run = app.add_subcommand("run", "Serve an unmodified program's device allocations");
-  run->add_option("--conf", run_arguments.conf, "Pool options, applied after MILLPOND_CONF")
-      ->type_name("OPTIONS");
+  add_conf(*run, run_arguments.conf);
   run->add_flag("--summary", run_arguments.summary, "Print the statistics when it ends");
   run->add_flag("--preload-only", run_arguments.preload_only,
                 "Leave PyTorch, CuPy and Numba their own allocators");
@@ -59,7 +100,8 @@ int dispatch(int argc, char** argv) {
       ->type_name("SIZE");
   run->add_option("PROGRAM", run_arguments.command, "And its arguments; put -- before it");
   run->positionals_at_end();
-  run->footer("The exit status is the program's; 126 or 127 if it could not be started.");
+  run->footer(options_help() +
+              "The exit status is the program's; 126 or 127 if it could not be started.");
 
   CLI::App* info = app.add_subcommand("info", "List the devices and what they support");
 
@@ -78,6 +120,7 @@ int dispatch(int argc, char** argv) {
   char** const dashes = argc > 1 && argv[1] == std::string_view{"run"}
                             ? std::find(argv, end, std::string_view{"--"})
                             : end;
+  if (argc > 1) refuse_slips(app, {argv + 1, dashes});
   try {
     app.parse(static_cast<int>(dashes - argv), argv);
   } catch (const CLI::ParseError& error) {

@@ -20,7 +20,8 @@ using detail::text;
 
 struct Report {
   ReplayResult result;
-  std::string device;
+  int device = 0;
+  std::string device_name;
   bool simulated = false;
   bool verified = false;
   bool fitted = false;
@@ -34,12 +35,13 @@ void print_json(const Report& report) {
   const char* verdict = result.corruption.empty() ? "clean" : "corrupt";
   nlohmann::ordered_json object{
       {"device", report.device},
+      {"device_name", report.device_name},
       {"simulated", report.simulated},
       {"options", result.options},
       {"verify", report.verified ? verdict : "off"},
       {"trace_device", report.trace_device},
       {"streams", result.streams},
-      {"allocations", result.allocations},
+      {"allocations", result.allocations - result.failed_allocations},
       {"failed_allocations", result.failed_allocations},
       {"frees", result.frees},
       {"unmatched_frees", result.omissions.unmatched_frees},
@@ -66,7 +68,7 @@ void print_text(const Report& report) {
   stats.failed_allocations = result.failed_allocations;
   std::cout << text("Replayed {} allocations on {} stream{}, on {}.\n\n", result.allocations,
                     result.streams, result.streams == 1 ? "" : "s",
-                    report.simulated ? "the simulated driver" : report.device)
+                    report.simulated ? "the simulated driver" : report.device_name)
             << to_string(stats);
   if (result.peak_live_bytes != 0) {
     std::cout << text(
@@ -142,7 +144,8 @@ int run_replay(const ReplayArguments& arguments, const DeviceArguments& device, 
   const DeviceChoice choice = choose_device(device);
 
   Report report = serve(trace, arguments, Context{choice.ordinal}, options);
-  report.device = detail::describe_device(choice.ordinal).name;
+  report.device = choice.ordinal;
+  report.device_name = detail::describe_device(choice.ordinal).name;
   report.simulated = choice.simulator != nullptr;
   ReplayResult& result = report.result;
   if (arguments.trace_device && result.allocations == 0 &&

@@ -83,7 +83,7 @@ void open(const std::string& path) {
 void* symbol_in(void* library, const char* name) noexcept {
   // The preloaded dlsym would answer with its hooks, so it offers the real one under this name.
   using LookUp = void* (*)(void*, const char*);
-  static const auto real = reinterpret_cast<LookUp>(dlsym(RTLD_DEFAULT, "millpond_real_dlsym"));
+  static const auto real = reinterpret_cast<LookUp>(dlsym(RTLD_DEFAULT, "millpondRealDlsym"));
   return real != nullptr ? real(library, name) : dlsym(library, name);
 }
 
@@ -107,8 +107,8 @@ const Api& load_driver() {
 }
 
 void fail_driver_call(CUresult status, const char* call) {
-  throw Error{ErrorCode::driver, text("{} failed: {}{}", call, name_of(status), cause_of(status)),
-              status};
+  throw Error{ErrorCode::driver_error,
+              text("{} failed: {}{}", call, name_of(status), cause_of(status)), status};
 }
 
 }  // namespace millpond::detail

@@ -25,9 +25,14 @@ PoolCore* first_default_pool(Visit visit) {
   return nullptr;
 }
 
-inline const Pool& default_pool_of(int device) {
+/// Null unless it is open.
+inline const Pool* find_default_pool(int device) noexcept {
   const auto index = static_cast<std::size_t>(device);
-  const Pool* pool = index < g_default_pools.size() ? g_default_pools[index].load() : nullptr;
+  return index < g_default_pools.size() ? g_default_pools[index].load() : nullptr;
+}
+
+inline const Pool& default_pool_of(int device) {
+  const Pool* pool = find_default_pool(device);
   return pool != nullptr ? *pool : open_default_pool(device);
 }
 

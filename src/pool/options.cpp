@@ -18,6 +18,13 @@ namespace millpond {
 namespace detail {
 namespace {
 
+/// Any of these turns any option off, whichever the option itself writes.
+bool means_off(std::string_view value) {
+  return value == "off" || value == "none" || value == "never" || value == "false";
+}
+
+bool means_on(std::string_view value) { return value == "on" || value == "true" || value == "1"; }
+
 bool read_amount(std::string_view value, Amount& amount) {
   if (const auto quantity = parse_quantity(value); quantity && quantity->unit == "%") {
     amount = {0, static_cast<double>(quantity->number)};
@@ -43,10 +50,11 @@ struct Key {
 
 template <std::optional<std::string> Outputs::* kPath>
 constexpr Key path_key(std::string_view name) {
-  return {name, "a path, in which % comes only before p, r or %; or none",
+  return {name, "a file's path, in which % comes only before p, r or %; or none",
           [](std::string_view value, Settings& s) {
-            s.outputs.*kPath = lower_case(value) == "none" ? "" : value;
-            return expand_path(value).has_value();
+            const std::string word = lower_case(value);
+            s.outputs.*kPath = means_off(word) || word == "0" ? "" : value;
+            return !means_on(word) && expand_path(value).has_value();
           },
           [](const Settings& s) -> std::string {
             return s.outputs.*kPath == "" ? "none" : (s.outputs.*kPath).value_or("");
@@ -58,7 +66,6 @@ constexpr auto kLevels =
     std::to_array<std::pair<std::string_view, LogLevel>>({{"debug", LogLevel::debug},
                                                           {"info", LogLevel::info},
                                                           {"warning", LogLevel::warning},
-                                                          {"warn", LogLevel::warning},
                                                           {"error", LogLevel::error},
                                                           {"off", kNoMessages}});
 
@@ -66,17 +73,20 @@ constexpr auto kKeys = std::to_array<Key>({
     {"limit", "a size above zero (8GiB), a share of the device (50%) or none",
      [](std::string_view value, Settings& s) {
        s.limit = {kUnlimited};
-       return value == "none" ||
+       return means_off(value) ||
               (read_amount(value, s.limit) && (s.limit.bytes != 0 || s.limit.percent != 0));
      },
      [](const Settings& s) { return write_amount(s.limit); }},
     {"headroom", "a size (512MiB) or a share of the device (5%)",
-     [](std::string_view value, Settings& s) { return read_amount(value, s.headroom); },
+     [](std::string_view value, Settings& s) {
+       s.headroom = {};
+       return means_off(value) || read_amount(value, s.headroom);
+     },
      [](const Settings& s) { return write_amount(s.headroom); }},
     {"lease_limit", "a size (256MiB), a share of the device (2%) or none",
      [](std::string_view value, Settings& s) {
        s.lease_limit = {kUnlimited};
-       return value == "none" || read_amount(value, s.lease_limit);
+       return means_off(value) || read_amount(value, s.lease_limit);
      },
      [](const Settings& s) { return write_amount(s.lease_limit); }},
     {"backing", "auto, vmm, mempool or direct",
@@ -93,8 +103,8 @@ constexpr auto kKeys = std::to_array<Key>({
      }},
     {"cache", "on or off",
      [](std::string_view value, Settings& s) {
-       s.cache = value == "on" || value == "true" || value == "1";
-       return s.cache || value == "off" || value == "false" || value == "0";
+       s.cache = means_on(value);
+       return s.cache || means_off(value) || value == "0";
      },
      [](const Settings& s) -> std::string { return s.cache ? "on" : "off"; }},
     {"page_size", "auto, or a power of two from 2MiB to 1GiB",
@@ -120,7 +130,7 @@ constexpr auto kKeys = std::to_array<Key>({
     {"release_after", "a time of 10ms or more, such as 10s or 2min; or never",
      [](std::string_view value, Settings& s) {
        s.release_after = parse_duration(value);
-       return value == "never" || s.release_after >= std::chrono::milliseconds{10};
+       return means_off(value) || s.release_after >= std::chrono::milliseconds{10};
      },
      [](const Settings& s) {
        return s.release_after ? text("{}ms", s.release_after->count()) : "never";
@@ -129,7 +139,7 @@ constexpr auto kKeys = std::to_array<Key>({
      [](std::string_view value, Settings& s) {
        const bool both = value == "guard+fill" || value == "fill+guard";
        s.debug = {both || value == "guard", both || value == "fill"};
-       return s.debug || value == "off";
+       return s.debug || means_off(value);
      },
      [](const Settings& s) -> std::string {
        if (s.debug.guard) return s.debug.fill ? "guard+fill" : "guard";
@@ -166,7 +176,7 @@ constexpr auto kKeys = std::to_array<Key>({
      [](std::string_view value, Settings& s) {
        s.outputs.level.reset();
        for (const auto& [name, level] : kLevels) {
-         if (value == name) s.outputs.level = level;
+         if (value == name || (level == kNoMessages && means_off(value))) s.outputs.level = level;
        }
        return s.outputs.level.has_value();
      },
@@ -237,6 +247,12 @@ Settings with_environment_outputs(Settings settings) {
   const Options environment = Options::parse(environment_options());
   settings.outputs.fall_back_on(settings_of(environment).outputs);
   return settings;
+}
+
+std::vector<std::string_view> option_keys() {
+  std::vector<std::string_view> names;
+  std::ranges::transform(kKeys, std::back_inserter(names), &Key::name);
+  return names;
 }
 
 std::string trace_path_of(const Options& options) {

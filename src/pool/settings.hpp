@@ -6,6 +6,7 @@
 #include <chrono>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "backing/backing.hpp"
 #include "base/bits.hpp"
@@ -74,6 +75,8 @@ const Settings& settings_of(const Options& options) noexcept;
 
 /// The same with the outputs that it leaves unset taken from MILLPOND_CONF.
 Settings with_environment_outputs(Settings settings);
+
+MILLPOND_PRIVATE std::vector<std::string_view> option_keys();
 
 /// The trace that the options write, or nothing.
 MILLPOND_PRIVATE std::string trace_path_of(const Options& options);

@@ -151,7 +151,7 @@ int cuGetProcAddress_v2(const char* name, void** function, int version, std::uin
   return resolve("cuGetProcAddress_v2", name, function, version, flags, result);
 }
 
-MILLPOND_EXPORT void* millpond_real_dlsym(void* handle, const char* symbol) {
+MILLPOND_EXPORT void* millpondRealDlsym(void* handle, const char* symbol) {
   return real_dlsym()(handle, symbol);
 }
 

@@ -4,7 +4,7 @@
 namespace millpond::detail {
 
 /// Names a folder. A process leaves a file there at its first allocation, and fills it at its exit.
-inline constexpr const char* kSummaryVariable = "MILLPOND_SUMMARY_FOLDER";
+inline constexpr const char* kSummaryVariable = "MILLPOND_PRIVATE_SUMMARY";
 
 void note_interception() noexcept;
 

@@ -30,10 +30,7 @@ bool is_forked_child() noexcept { return in_forked_child(); }
 
 void check_environment() { static_cast<void>(environment_options()); }
 
-const Pool* open_default_pool(int device) noexcept {
-  const auto index = static_cast<std::size_t>(device);
-  return index < g_default_pools.size() ? g_default_pools[index].load() : nullptr;
-}
+const Pool* open_default_pool(int device) noexcept { return find_default_pool(device); }
 
 int usual_device() {
   CUdevice current = 0;

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "base/process.hpp"
 #include "millpond/error.hpp"
 #include "python/bridge.hpp"
 #include "python/kept_streams.hpp"
@@ -46,11 +47,6 @@ int read_size(PyObject* number, void* size) {
   return PyErr_Occurred() == nullptr ? 1 : 0;
 }
 
-KeptStreams& streams() {
-  static auto* const all = new KeptStreams;  // Never destroyed: Python is gone by then.
-  return *all;
-}
-
 /// A block that is freed with this object.
 struct Memory {
   PyObject_HEAD const Pool* pool;  // Null once it is freed.
@@ -66,14 +62,10 @@ void give_back(Memory& memory) {
 
 void destroy_memory(PyObject* self) {
   auto* memory = reinterpret_cast<Memory*>(self);
-  std::array<PyObject*, 3> raised{};
-  auto& [type, value, traceback] = raised;
-  PyErr_Fetch(&type, &value, &traceback);
   try {
     give_back(*memory);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the driver has failed.
   }
-  PyErr_Restore(type, value, traceback);
   memory->held.~StreamlessBlock();
   Py_XDECREF(memory->stream);
   PyObject_Free(self);
@@ -119,7 +111,7 @@ PyObject* allocate(PyObject* /*module*/, PyObject* arguments) {
     auto* const name = reinterpret_cast<CUstream_st*>(handle);  // NOLINT(*-no-int-to-ptr)
     const Alignment alignment = usual_alignment(pool);
     if (stream != Py_None) memory.stream = Py_NewRef(stream);
-    const auto attached = streams().find(pool, device, name, memory.stream);
+    const auto attached = immortal<KeptStreams>().find(pool, device, name, memory.stream);
     memory.held.block = attached ? pool.allocate(size, *attached, alignment)
                                  : pool.allocate(size, BareStream{name}, alignment);
   });
@@ -204,6 +196,12 @@ PyObject* trim(PyObject* /*module*/, PyObject* arguments) {
   });
 }
 
+PyObject* reset_peaks(PyObject* /*module*/, PyObject* arguments) {
+  return on_pool(arguments, [](const Pool& pool, std::size_t /*unused*/) {
+    return pool.reset_peaks(), Py_NewRef(Py_None);
+  });
+}
+
 PyObject* memory_info(PyObject* /*module*/, PyObject* arguments) {
   return on_pool(arguments, [](const Pool& pool, std::size_t /*unused*/) {
     using Number = unsigned long long;
@@ -252,6 +250,7 @@ PyObject* make_module() {
       PyMethodDef{"memory_info", memory_info, METH_VARARGS},
       PyMethodDef{"open_devices", open_devices, METH_NOARGS},
       PyMethodDef{"read_stats", read_stats, METH_VARARGS},
+      PyMethodDef{"reset_peaks", reset_peaks, METH_VARARGS},
       PyMethodDef{"swap_tag", swap_tag, METH_VARARGS},
       PyMethodDef{"tabulate", tabulate, METH_O},
       PyMethodDef{"trim", trim, METH_VARARGS},

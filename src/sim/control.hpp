@@ -55,10 +55,10 @@ class Control {
 };
 
 /// For a program that does not know of the simulator: each device's memory, in bytes.
-inline constexpr const char* kMemoryVariable = "MILLPOND_SIM_MEMORY";
+inline constexpr const char* kMemoryVariable = "MILLPOND_PRIVATE_SIM_MEMORY";
 
 /// The library exports a function of this name and type.
-inline constexpr const char* kControlSymbol = "millpond_sim_control";
+inline constexpr const char* kControlSymbol = "millpondSimControl";
 using ControlFunction = Control* (*)();
 
 }  // namespace millpond::sim

@@ -154,7 +154,7 @@ void Machine::wait(const Clock& clock) {
 
 }  // namespace millpond::sim
 
-extern "C" millpond::sim::Control* millpond_sim_control() {
+extern "C" millpond::sim::Control* millpondSimControl() {
   static millpond::sim::MachineControl control;
   return &control;
 }

@@ -19,7 +19,7 @@ void* own_function(const std::string& name) {
     return dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD);
   }();
   using LookUp = void* (*)(void*, const char*);
-  static const auto real = reinterpret_cast<LookUp>(dlsym(RTLD_DEFAULT, "millpond_real_dlsym"));
+  static const auto real = reinterpret_cast<LookUp>(dlsym(RTLD_DEFAULT, "millpondRealDlsym"));
   return real != nullptr ? real(self, name.c_str()) : dlsym(self, name.c_str());
 }
 

@@ -86,7 +86,7 @@ std::string advise(const Failure& failure, const Reading& reading) {
   const Bytes on_device = excess(reading.device_free, failure.headroom);
   if (failure.cause == Cause::limit && on_device >= under_limit + short_by) {
     return text("Raise limit to at least {}MiB; the device has room for that.",
-                align_up(failure.limit + short_by, 2 * kMiB) / kMiB);
+                align_up(failure.limit - under_limit % (2 * kMiB) + short_by, 2 * kMiB) / kMiB);
   }
   if (failure.cause == Cause::device &&
       std::min(failure.headroom, reading.device_free) >= short_by) {

@@ -155,7 +155,7 @@ LogLine sample_line(const Reading& reading, Instant start) {
 
 LogLine failure_line(const Failure& failure, const Reading& reading, Instant start) {
   return {"failure", text(R"(,"request_bytes":{},"tag":{},"cause":"{}","device_free_bytes":{},)"
-                          R"("others_bytes":{},"advice":{},"message":{}{})",
+                          R"("foreign_bytes":{},"advice":{},"message":{}{})",
                           failure.request, json(failure.tag),
                           kCauses.at(static_cast<std::size_t>(failure.cause)), reading.device_free,
                           failure.others(reading), json(advise(failure, reading)),
@@ -166,7 +166,7 @@ LogLine summary_line(const Reading& reading, Instant start) {
   std::vector<Share> left = reading.tags;
   std::erase_if(left, [](const Share& tag) { return tag.blocks == 0; });
   const auto amount = [](const Share& tag) {
-    return text(R"(,"blocks":{},"bytes":{})", tag.blocks, tag.live_bytes);
+    return text(R"(,"blocks":{},"live_bytes":{})", tag.blocks, tag.live_bytes);
   };
   return {"summary",
           text(R"(,"never_freed":{}{})", shares(left, amount), fields_of(reading, start))};

@@ -87,7 +87,7 @@ void read_shares(const std::optional<LogValue>& list, std::vector<TagShare>& sha
     share.others = false;
     item.each_field([&](std::string_view name, const LogValue& value) {
       if (name == "name") share.name.append(value.string());
-      if (name == "live_bytes" || name == "bytes") share.bytes = value.whole();
+      if (name == "live_bytes") share.bytes = value.whole();
       if (name == "blocks") share.blocks = value.whole();
       if (name == "others") share.others = value.flag();
     });
@@ -119,7 +119,7 @@ LogFailure read_failure(const LogValue& line) {
           std::string{line.string_or_empty("tag")},
           std::string{line.string_or_empty("cause")},
           line.whole_or_zero("device_free_bytes"),
-          line.whole_or_zero("others_bytes"),
+          line.whole_or_zero("foreign_bytes"),
           std::string{line.string_or_empty("advice")}};
 }
 

@@ -89,7 +89,7 @@ struct LogFailure {
   std::string tag;
   std::string cause;
   Bytes device_free_bytes = 0;
-  Bytes others_bytes = 0;
+  Bytes foreign_bytes = 0;
   std::string advice;
 };
 

@@ -30,7 +30,7 @@ Snapshot::Snapshot(std::shared_ptr<const detail::Reading> reading) noexcept
 
 template <typename Items>
 auto Snapshot::list(const Items& items) const noexcept {
-  SnapshotList result{items.data(), items.size(), sizeof(items[0])};
+  SnapshotList<typename Items::value_type> result{items.data(), items.size(), sizeof(items[0])};
   result.owner_ = reading_;
   return result;
 }

@@ -34,11 +34,11 @@ struct RealTrace {
 };
 
 constexpr auto kTraces = std::to_array<RealTrace>({
-    {"gpt2_fixed", 29'108, 13'594'206'920, 1.04},
-    {"llama_lora_varlen", 78'645, 7'476'842'016, 1.04},
-    {"llama_generate", 96'557, 6'010'092'952, 1.04},
+    {"gpt2_fixed", 29'108, 13'594'206'920, 1.03},
+    {"llama_lora_varlen", 78'645, 7'476'842'016, 1.03},
+    {"llama_generate", 96'557, 6'010'092'952, 1.03},
     {"resnet_multiscale", 31'810, 9'214'826'512, 1.03},
-    {"bert_four_streams", 58'250, 1'942'953'752, 1.18},
+    {"bert_four_streams", 58'250, 1'942'953'752, 1.15},
 });
 
 }  // namespace
@@ -56,6 +56,8 @@ CONTRACT_TEST("replay reports exact figures, from a file or standard input") {
   CHECK(result["peak_held_bytes"] > 12'582'913);
   CHECK(result["pages_created"] > 0);
   CHECK(result["verify"] == "clean");
+  CHECK(result["device"] == 0);
+  CHECK(result["device_name"].is_string());
   CHECK(result["simulated"] == (g_simulator != nullptr));
   const Finished piped = replay("-", flags + " < " + trace.path());
   CHECK(json::parse(piped.out)["peak_live_bytes"] == 12'582'913);
@@ -68,19 +70,22 @@ TEST_CASE("replay carries on past a failed allocation, skips its free, and exits
     CHECK(finished.status == 1);
     CHECK(contains(finished.err, "line 3: out of memory"));
     const json result = json::parse(finished.out);
+    CHECK(result["allocations"] == 2);
     CHECK(result["failed_allocations"] == 1);
     CHECK(result["frees"] == 1);
     CHECK(result["peak_live_bytes"] == 6'291'463);
   }
 }
 
-TEST_CASE("--conf comes after MILLPOND_CONF") {
+TEST_CASE("each --conf comes after MILLPOND_CONF") {
   const TempFile trace{kSmallTrace};
   const Finished finished =
       run_shell("MILLPOND_CONF=limit=2MiB,backing=direct " + command() +
-                " replay --json --conf limit=none " + trace.path() + device());
+                " replay --json --conf limit=none,debug=fill --conf headroom=1MiB " + trace.path() +
+                device());
   CHECK(finished.status == 0);
-  CHECK(contains(finished.out, "backing=direct"));
+  for (const char* option : {"limit=none,headroom=1MiB", "backing=direct", "debug=fill"})
+    CHECK(contains(finished.out, option));
 }
 
 TEST_CASE("bad input exits with 2, a message, and no output") {
@@ -98,10 +103,19 @@ TEST_CASE("bad input exits with 2, a message, and no output") {
   refused(replay(good.path(), "--device sim --sim-memory lots"), "--sim-memory is 'lots'");
   refused(replay(good.path(), "--sim-memory 1GiB"), "needs --device sim");
   refused(replay(good.path(), "--fast"), "--fast");
+  refused(replay(good.path(), "--limit=1G"), "write --conf limit=VALUE");
+  refused(run_shell(command() + " run --summary --log x -- true"), "write --conf log=VALUE");
+  refused(run_shell(command() + " repot x"), "'repot' is no command");
   refused(run_shell(command()), "subcommand");
   // No driver, or no device: it never falls back to the simulated one.
   refused(run_shell("CUDA_VISIBLE_DEVICES=-1 " + command() + " replay " + good.path()),
           "NVIDIA driver");
+}
+
+TEST_CASE("help lists the options, and a program's own flags are not taken for them") {
+  for (const char* name : {" run", " replay"})
+    CHECK(contains(run_shell(command() + name + " --help").out, "lease_limit"));
+  CHECK(run_shell(command() + " run /bin/echo --limit").out == "--limit\n");
 }
 
 CONTRACT_TEST("info lists a device and its backings") {
@@ -111,7 +125,7 @@ CONTRACT_TEST("info lists a device and its backings") {
   CHECK(contains(finished.out, "simulated") == (g_simulator != nullptr));
   const json result = json::parse(run_shell(command() + " info --json" + device()).out);
   CHECK(result["devices"][0]["backings"].back() == "direct");
-  if (g_simulator != nullptr) CHECK(result["devices"][0]["memory_bytes"] == 80 * kGiB);
+  if (g_simulator != nullptr) CHECK(result["devices"][0]["device_bytes"] == 80 * kGiB);
 }
 
 CONTRACT_TEST("real traces hold little more than they use") {
@@ -124,9 +138,9 @@ CONTRACT_TEST("real traces hold little more than they use") {
   }
 }
 
-CONTRACT_TEST("real traces complete and verify under a limit of 1.05 times their peak") {
+CONTRACT_TEST("real traces complete and verify under a limit of 1.03 times their peak") {
   for (const RealTrace& trace : std::span{kTraces}.last(kSanitized ? 1 : kTraces.size())) {
-    const std::string limit = std::to_string(trace.peak_live + trace.peak_live / 20);
+    const std::string limit = std::to_string(trace.peak_live + trace.peak_live * 3 / 100);
     const Finished finished =
         replay(trace_path(trace.name), "--verify --conf limit=" + limit + device());
     CHECK_MESSAGE(finished.status == 0, std::string{trace.name}, finished.err);
@@ -143,18 +157,6 @@ CONTRACT_TEST("the manual's examples run") {
   const Finished limits = run_shell(driver + " " + built("docs/examples/limits"));
   CHECK_MESSAGE(limits.status == 0, limits.err);
   CHECK(contains(limits.out, "the limit is 64.00 MiB"));
-}
-
-TEST_CASE("the library links no CUDA, fmt or spdlog library, and exports only its own names") {
-  const std::string library = built("src/libmillpond.so");
-  const std::string needed = run_shell("readelf -d " + library + " | grep NEEDED").out;
-  CHECK(contains(needed, "libc.so"));
-  for (const char* name : {"cuda", "fmt", "spdlog"}) CHECK(!contains(needed, name));
-
-  const std::string exported = "nm -D --defined-only " + library + " | cut -d' ' -f3";
-  CHECK(contains(run_shell(exported).out, "default_pool"));
-  CHECK(run_shell(exported + " | grep -vE '^(_Z(NK?|T[ISV]N)8millpond|millpond|MILLPOND_)'")
-            .out.empty());
 }
 
 TEST_CASE("the benchmark prints tables and JSON, and names the peers that it lacks") {

@@ -31,6 +31,10 @@ inline std::string data_file(const char* name) {
   return read_file(std::filesystem::path{trace_path("")}.parent_path() / "../../test/data" / name);
 }
 
+inline void check_fields(const json& object, const json& expected) {
+  for (const auto& [name, value] : expected.items()) CHECK_MESSAGE(object.at(name) == value, name);
+}
+
 /// A scratch folder, in which commands run with `millpond` on their path.
 class Folder {
  public:

@@ -22,10 +22,6 @@ std::string replaced(std::string contents, std::string_view from, std::string_vi
   return contents;
 }
 
-void check_fields(const json& object, const json& expected) {
-  for (const auto& [name, value] : expected.items()) CHECK_MESSAGE(object.at(name) == value, name);
-}
-
 }  // namespace
 
 TEST_CASE("a log's report has the peak, its holders, the failures and the leaks") {
@@ -41,9 +37,10 @@ TEST_CASE("a log's report has the peak, its holders, the failures and the leaks"
                       {"finished", true},
                       {"rank", nullptr},
                       {"notes", json::array()}});
-  check_fields(pool["holders"]["tags"][0], {{"name", "activations"}, {"bytes", 490 * kMiB}});
+  check_fields(pool["holders"]["tags"][0], {{"name", "activations"}, {"live_bytes", 490 * kMiB}});
   check_fields(pool["failures"][0], {{"t", 3}, {"request_bytes", 700 * kMiB}, {"cause", "limit"}});
-  check_fields(pool["live_at_end"][0], {{"name", "weights"}, {"bytes", 300 * kMiB}, {"blocks", 1}});
+  check_fields(pool["live_at_end"][0],
+               {{"name", "weights"}, {"live_bytes", 300 * kMiB}, {"blocks", 1}});
   CHECK(pool["advice"][0] == "Raise the limit.");
   const std::string words = folder.run("millpond report - < in").out;
   for (const char* part : {"peak live    890.00 MiB at 1.5 s", "55.1%  \"activations\"",
@@ -179,9 +176,9 @@ TEST_CASE("a trace's report is exact for each device, and invents nothing") {
                           {"unmatched_frees", 1},
                           {"peak_held_bytes", nullptr},
                           {"hit_rate", nullptr}});
-  CHECK(pools[0]["holders"]["tags"] == json::parse(R"([{"name":"weights","bytes":4194304},
-      {"name":"activations","bytes":2097152}, {"name":"","bytes":1000}])"));
-  check_fields(pools[0]["live_at_end"].at(0), {{"bytes", 4 * kMiB + 3000}, {"blocks", 2}});
+  CHECK(pools[0]["holders"]["tags"] == json::parse(R"([{"name":"weights","live_bytes":4194304},
+      {"name":"activations","live_bytes":2097152}, {"name":"","live_bytes":1000}])"));
+  check_fields(pools[0]["live_at_end"].at(0), {{"live_bytes", 4 * kMiB + 3000}, {"blocks", 2}});
   CHECK(pools[1]["live_at_end"][0]["name"] == "kv, \"café\"\n");
   check_fields(folder.report_on(replaced(trace, "23:59:", "")).at(0),
                {{"time_unit", "line"}, {"peak_t", 5}});
@@ -198,7 +195,7 @@ TEST_CASE("a long history is bounded, and keeps its spike and who caused it") {
   }
   folder.write("in", trace);
   const json pool = folder.pools("millpond report --json --html out in").at(0);
-  CHECK(pool["holders"]["tags"] == json::parse(R"([{"name":"request 7777","bytes":999}])"));
+  CHECK(pool["holders"]["tags"] == json::parse(R"([{"name":"request 7777","live_bytes":999}])"));
   const json charts = data_of(folder.read("out"))[0]["charts"];
   const json& rows = charts["readings"];
   CHECK(rows.size() <= 1280);
@@ -238,6 +235,12 @@ TEST_CASE("tags stay text on a terminal and in JSON") {
       folder.report_on(std::string{kTraceHeader} + "1,,allocate,a,1,0,0,,caf\xe9 x\n");
   CHECK(pools[0]["live_at_end"][0]["name"] == "caf\xef\xbf\xbd x");
   CHECK(contains(folder.run("millpond report in").out, R"("caf\xe9 x")"));
+}
+
+TEST_CASE("a trace's sizes begin at 256 bytes, as a log's do") {
+  const json pools =
+      Folder{}.report_on("Action,Pointer,Size,Stream\nallocate,0x1,1,0\nallocate,0x2,256,0\n");
+  CHECK(pools.at(0)["sizes"] == json::parse("[[256, 2]]"));
 }
 
 TEST_CASE("--html closes the gaps in the map, and replaces nothing but a page") {

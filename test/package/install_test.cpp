@@ -28,7 +28,7 @@ TEST_CASE("the installed tree works from wherever it is moved") {
   check_script(folder,
                enter + text(R"("$P/bin/millpond" run --summary --device sim -- {} routes 2>&1)",
                             built("test/preload/client")),
-               "allocations: 8 served");
+               "allocations: 9 served");
   if (run_shell("test -d " + built("src/python/millpond")).status == 0) {
     check_script(
         folder,

@@ -205,7 +205,7 @@ TEST_CASE("after a sticky error every call names it, and the pool closes without
       return call == "cuGetErrorName" ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
     }};
     const auto check_fails = [](auto call) {
-      check_error(ErrorCode::driver, "an earlier kernel failed", call);
+      check_error(ErrorCode::driver_error, "an earlier kernel failed", call);
     };
     check_fails([&] { return pool->allocate(100, stream); });
     check_fails([&] { return pool->allocate(kGiB, bare); });

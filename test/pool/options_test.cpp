@@ -29,6 +29,16 @@ TEST_CASE("case, spaces and empty items do not matter, and the later value wins"
   CHECK(parsed(result) == result);
 }
 
+TEST_CASE("every word for off turns every option off, and names no file") {
+  for (const std::string key : {"limit", "headroom", "lease_limit", "cache", "release_after",
+                                "debug", "log", "trace", "metrics", "log_level"}) {
+    const std::string off = parsed(key + "=off");
+    for (const char* word : {"=none", "=Never", "=false"}) CHECK(parsed(key + word) == off);
+  }
+  CHECK(parsed("limit=1G,headroom=1G,debug=fill,limit=off,headroom=off,debug=none") == parsed(""));
+  CHECK(contains(parsed("log=off,trace=0,metrics=./on"), "log=none,trace=none,metrics=./on"));
+}
+
 TEST_CASE("an unknown key names the nearest known one") {
   const auto code = ErrorCode::invalid_value;
   check_error(code, "'limt'; the nearest known one is 'limit'", [] { return parsed("limt=1GiB"); });
@@ -39,8 +49,9 @@ TEST_CASE("an unknown key names the nearest known one") {
 TEST_CASE("a bad value names its option and what it should be") {
   for (const std::string item :
        {"limit=", "limit=0", "limit=-1", "limit=0.8", "limit=101%", "limit=8GiB;cache=off",
-        "headroom=none", "backing=cuda", "cache=maybe", "page_size=3MiB", "page_size=1MiB",
-        "max_wait=10", "release_after=0", "release_after=soon", "debug=on", "debug="}) {
+        "headroom=lots", "log=on", "trace=True", "metrics=1", "backing=cuda", "cache=maybe",
+        "page_size=3MiB", "page_size=1MiB", "max_wait=10", "release_after=0", "release_after=soon",
+        "debug=on", "debug="}) {
     check_error(ErrorCode::invalid_value, "option " + item.substr(0, item.find('=')) + " is '",
                 [&] { return parsed(item); });
   }

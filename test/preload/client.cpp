@@ -16,7 +16,7 @@ Function look_up(const char* symbol) {
   return reinterpret_cast<Function>(dlsym(driver(), symbol));
 }
 
-/// Eight allocations, each by another way to the function.
+/// Nine allocations, each by another way to the function.
 void take_every_route() {
   using Allocate = decltype(&cuMemAlloc);
   using Resolve = CUresult (*)(const char*, void**, int, cuuint64_t, void*);
@@ -28,7 +28,8 @@ void take_every_route() {
   const auto second = look_up<Resolve>("cuGetProcAddress_v2");
   std::vector<void*> routes{reinterpret_cast<void*>(&cuMemAlloc), dlsym(driver(), "cuMemAlloc_v2"),
                             dlsym(RTLD_DEFAULT, "cuMemAlloc_v2"),
-                            resolve(second, "cuMemAlloc", 3020)};
+                            resolve(second, "cuMemAlloc", 3020),
+                            resolve(look_up<Resolve>("cuGetProcAddress"), "cuMemAlloc", 11030)};
   for (const int version : {11030, 12000}) {
     const auto itself = reinterpret_cast<Resolve>(resolve(second, "cuGetProcAddress", version));
     routes.push_back(resolve(itself, "cuMemAlloc", 12000));
@@ -44,7 +45,11 @@ void take_every_route() {
     OK(reinterpret_cast<decltype(&cuMemFreeAsync)>(resolve(second, "cuMemFreeAsync", 11020, flags))(
         address, nullptr));
   }
-  EXPECT(resolve(second, "cuMemAllocAsync", 11020, 2) != resolve(second, "cuMemAllocAsync", 11020));
+  const auto exported = [](const char* symbol) { return dlsym(RTLD_DEFAULT, symbol); };
+  EXPECT(resolve(second, "cuMemAllocAsync", 11020, 1) == exported("cuMemAllocAsync"));
+  EXPECT(resolve(second, "cuMemAllocAsync", 11020, 2) == exported("cuMemAllocAsync_ptsz"));
+  EXPECT(resolve(second, "cuGetProcAddress", 11030) == exported("cuGetProcAddress"));
+  EXPECT(resolve(second, "cuGetProcAddress", 12000) == exported("cuGetProcAddress_v2"));
 
   // Nothing else resolves differently.
   const auto real = unhooked<Resolve>("cuGetProcAddress_v2");
@@ -56,8 +61,18 @@ void take_every_route() {
   EXPECT(dlsym(dlopen("libc.so.6", RTLD_NOW), "cuMemAlloc_v2") == nullptr);
   EXPECT(dlerror() != nullptr);  // NOLINT(concurrency-mt-unsafe)
   // What comes after this program has it; what comes after the preload does not.
-  EXPECT(dlsym(RTLD_NEXT, "millpond_real_dlsym") != nullptr);
+  EXPECT(dlsym(RTLD_NEXT, "millpondRealDlsym") != nullptr);
   EXPECT(dlsym(RTLD_DEFAULT, "millpond_allocate") == nullptr);
+}
+
+/// The names come on standard input.
+void look_up_unhooked_names() {
+  int seen = 0;
+  for (std::string name; std::cin >> name; ++seen) {
+    for (void* handle : {driver(), RTLD_DEFAULT, RTLD_NEXT})
+      EXPECT(dlsym(handle, name.c_str()) == unhooked<void*>(name.c_str()));
+  }
+  EXPECT(seen > 20);
 }
 
 void free_under_a_kernel(bool waits) {
@@ -212,7 +227,7 @@ void ask_about_blocks() {
   std::jthread{[&] { EXPECT(cuMemAlloc(&address, 1) == CUDA_ERROR_INVALID_CONTEXT); }}.join();
 }
 
-/// Two allocations are ours, and the rest the driver's.
+/// Three allocations are ours, and the rest the driver's.
 void leave_some_to_the_driver() {
   CUstream stream = make_stream();
   CUdeviceptr address = 0;
@@ -221,6 +236,12 @@ void leave_some_to_the_driver() {
   OK(cuMemFree(address));
   OK(cuMemAllocManaged(&address, kMiB, CU_MEM_ATTACH_GLOBAL));
   OK(cuMemFree(address));
+  std::size_t pitch = 0;
+  OK(unhooked<decltype(&cuMemAllocPitch)>("cuMemAllocPitch_v2")(&address, &pitch, 1000, 3, 4));
+  OK(cuMemFree(address));
+  OK(cuMemAllocPitch(&address, &pitch, 1000, 3, 4));
+  OK(cuMemFree(address));
+  EXPECT(cuMemFree(address) == CUDA_ERROR_INVALID_VALUE);
   for (const auto handles : {CU_MEM_HANDLE_TYPE_NONE, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR}) {
     const CUmemPoolProps properties{
         CU_MEM_ALLOCATION_TYPE_PINNED, handles, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
@@ -312,6 +333,7 @@ int main(int argc, char** argv) try {
       {"routes", take_every_route},
       {"wait", [] { free_under_a_kernel(true); }},
       {"deferred", [] { free_under_a_kernel(false); }},
+      {"names", look_up_unhooked_names},
       {"capture", capture_beside_a_free},
       {"streams", allocate_in_stream_order},
       {"legacy", free_on_the_legacy_stream},

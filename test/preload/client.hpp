@@ -40,7 +40,7 @@ inline sim::Control* simulator() {
 template <typename Function>
 Function unhooked(const char* symbol) {
   const auto real =
-      reinterpret_cast<void* (*)(void*, const char*)>(dlsym(RTLD_DEFAULT, "millpond_real_dlsym"));
+      reinterpret_cast<void* (*)(void*, const char*)>(dlsym(RTLD_DEFAULT, "millpondRealDlsym"));
   EXPECT(real != nullptr);
   return reinterpret_cast<Function>(real(driver(), symbol));
 }

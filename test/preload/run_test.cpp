@@ -25,6 +25,13 @@ Finished client(const std::string& scenario, const std::string& flags = "") {
   return finished;
 }
 
+std::string summary_of(const std::string& command) {
+  const Finished finished =
+      run_shell("CUDA_MODULE_LOADING=LAZY " + under_millpond("--summary") + command);
+  CHECK_MESSAGE(finished.status == 0, command, finished.err);
+  return finished.err;
+}
+
 /// Checks that it prints the same with and without, and returns its pool in the log.
 json same_either_way(const std::string& command, const std::string& filter = "cat") {
   const Folder folder;
@@ -44,7 +51,26 @@ json same_either_way(const std::string& command, const std::string& filter = "ca
 }  // namespace
 
 CONTRACT_TEST("every way to the driver's functions is served, and nothing else changes") {
-  CHECK(contains(client("routes", "--summary").err, "allocations: 8 served"));
+  CHECK(contains(client("routes", "--summary").err, "allocations: 9 served"));
+}
+
+CONTRACT_TEST("every name that has no hook resolves to the driver's own") {
+  const auto names_in = [](const char* library) {
+    return run_shell("nm -D --defined-only " + built(library) + R"( | grep -oE '\bcu[A-Z]\w*')")
+        .out;
+  };
+  const TempFile all{names_in("src/sim/libcuda.so.1")};
+  const TempFile hooked{names_in("src/libmillpond_preload.so")};
+  const TempFile rest{run_shell(text("grep -vxFf {} {}", hooked.path(), all.path())).out};
+  client("names < " + rest.path());
+}
+
+CONTRACT_TEST("a program that links millpond gets a summary too") {
+  const Finished finished =
+      run_shell(under_millpond("--summary --conf limit=64MiB") + built("test/c-program"));
+  CHECK_MESSAGE(finished.status == 0, finished.err);
+  CHECK_MESSAGE(contains(finished.err, "c-program (pid "), finished.err);
+  CHECK(contains(finished.err, " served"));
 }
 
 CONTRACT_TEST("cuMemFree waits for the device, or with free=deferred takes a fence") {
@@ -68,7 +94,7 @@ CONTRACT_TEST("queries answer for the program's own blocks, and errors are the d
 
 CONTRACT_TEST(
     "managed memory, unknown pointers, graph nodes and pools for export are the driver's") {
-  CHECK(contains(client("untouched", "--summary").err, "allocations: 2 served"));
+  CHECK(contains(client("untouched", "--summary").err, "allocations: 3 served"));
 }
 
 CONTRACT_TEST("a limit is a hard cap, and cached bytes count as free") {
@@ -128,9 +154,9 @@ TEST_CASE("the preload does nothing to a process that does not use CUDA") {
   CHECK(contains(loaded, "libmillpond_preload.so"));
   for (const char* name : {"libmillpond.so", "libcuda", "libstdc++"})
     CHECK(!contains(loaded, name));
-  CHECK(run_shell("nm -D --defined-only " + built("src/libmillpond_preload.so") +
-                  " | grep -vE ' (cu[A-Z].*|dlsym|millpond_real_dlsym)$'")
-            .out.empty());
+  CHECK(run_shell("nm -Dj --defined-only " + built("src/libmillpond_preload.so") +
+                  " | grep -v '^cu[A-Z]'")
+            .out == "dlsym\nmillpondRealDlsym\n");
 }
 
 TEST_CASE("millpond run passes on arguments, the exit status and signals") {
@@ -168,12 +194,25 @@ TOOLKIT_TEST("programs on Thrust, cuBLAS and cuFFT give the same results under m
   CHECK(same_either_way(built("bench/bench-unmodified") + " quick",
                         "grep checksum")["peak_live_bytes"] >= 8 * kMiB);
   for (const char* kind : {"shared", "static", "per-thread"}) {
+    const std::string program = built(text("test/preload/runtime-{}", kind).c_str());
     // Two are its own, and the rest the libraries'.
-    CHECK(same_either_way(built(text("test/preload/runtime-{}", kind).c_str()))["allocations"] > 2);
+    CHECK(same_either_way(program)["allocations"] > 2);
+    CHECK(contains(summary_of(program + " alone"), "allocations: 2 served"));
   }
-  const Finished crowded = run_shell("CUDA_MODULE_LOADING=LAZY " + under_millpond() +
-                                     built("test/preload/runtime-static") + " crowd");
-  CHECK_MESSAGE(crowded.status == 0, crowded.err);
+  CHECK(contains(summary_of(built("test/preload/runtime-static") + " crowd"), " served"));
+}
+
+TOOLKIT_TEST("cuDNN starts and gives right results with the preload in an odd place") {
+  const Folder folder;
+  const Finished finished =
+      folder.run(text(R"(mkdir 'an odd place'; cp {} {} 'an odd place'
+              CUDA_MODULE_LOADING=LAZY LD_PRELOAD=libmillpond_preload.so \
+              LD_LIBRARY_PATH="$PWD/an odd place:$LD_LIBRARY_PATH" {} -tc='on one stream*forward*')",
+                      built("src/libmillpond_preload.so"), built("src/libmillpond.so.0"),
+                      built("test/toolkit/millpond-toolkit-tests")));
+  CHECK_MESSAGE(finished.status == 0, finished.out, finished.err);
+  CHECK(!contains(finished.out, " 0 passed"));
+  CHECK_MESSAGE(finished.err.empty(), finished.err);
 }
 
 TEST_CASE("four frameworks give the same results under millpond run" *

@@ -43,6 +43,7 @@ int main(int argc, char** argv) {
   ok(cudaMallocAsync(&product, bytes, nullptr));
   ok(cudaMemcpy(matrix, host.data(), bytes, cudaMemcpyHostToDevice));
   ok(cudaDeviceSynchronize());
+  if (argc > 1 && argv[1] == std::string_view{"alone"}) return 0;
 
   cublasHandle_t blas = nullptr;
   const float one = 1;

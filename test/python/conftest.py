@@ -27,7 +27,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU")
     config.addinivalue_line("markers", "simulated: needs the simulated driver")
     config.addinivalue_line("markers", "needs(*modules): needs these to be installed")
-    os.environ.setdefault("MILLPOND_CACHE", str(support.BUILD / "adapters"))
+    os.environ.setdefault("MILLPOND_CACHE_DIR", str(support.BUILD / "adapters"))
     driver = config.getoption("driver") or ("gpu" if has_gpu() else "sim")
     os.environ["MILLPOND_TEST_DRIVER"] = driver
     config.lacks_gpu = driver == "gpu" and not has_gpu()

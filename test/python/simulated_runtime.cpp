@@ -8,7 +8,7 @@
 
 #include "sim/control.hpp"
 
-extern "C" millpond::sim::Control* millpond_sim_control();
+extern "C" millpond::sim::Control* millpondSimControl();
 extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*,
                                               CUgraph*, const CUgraphNode**, std::size_t*);
 
@@ -47,11 +47,11 @@ extern "C" {
 const char* simulated_violations() {
   static std::string all;
   all.clear();
-  for (const std::string& each : millpond_sim_control()->take_violations()) all += each + '\n';
+  for (const std::string& each : millpondSimControl()->take_violations()) all += each + '\n';
   return all.c_str();
 }
 
-void simulate_devices(int count) { millpond_sim_control()->set_up({.devices = count}); }
+void simulate_devices(int count) { millpondSimControl()->set_up({.devices = count}); }
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaPeekAtLastError() { return cudaSuccess; }

@@ -39,7 +39,7 @@ def site(tmp_path):
 
 
 def load(site, version="2.11.0", **options):
-    options = {"CXX": site / "compiler", "MILLPOND_CACHE": site / "cache"} | options
+    options = {"CXX": site / "compiler", "MILLPOND_CACHE_DIR": site / "cache"} | options
     return run(sys.executable, "-c", LOAD, site / "torch", version, **options)
 
 
@@ -63,8 +63,8 @@ def test_a_damaged_file_is_built_again_and_a_cache_need_not_be_writable(site):
     load(site)
     next((site / "cache").glob("*.so")).write_text("damaged")
     assert load(site).stdout == "b'built'\n"
-    done = load(site, MILLPOND_CACHE=site / "entry.c/cache")
-    assert done.stdout == "b'built'\n" and "MILLPOND_CACHE" in done.stderr
+    done = load(site, MILLPOND_CACHE_DIR=site / "entry.c/cache")
+    assert done.stdout == "b'built'\n" and "MILLPOND_CACHE_DIR" in done.stderr
     assert calls(site) == 3
 
 

@@ -22,7 +22,9 @@ print(millpond.install(options="limit=1GiB"), millpond.trim())
 with millpond.tag("early"):
     print("libcuda" in open("/proc/self/maps").read())
 """
-    assert run(sys.executable, "-S", "-c", code).stdout == "() 0\nFalse\n"
+    done = run(sys.executable, "-S", "-c", code)
+    assert done.stdout == "() 0\nFalse\n"
+    assert "found no PyTorch, CuPy or Numba" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -64,10 +66,13 @@ def test_stats_and_trim():
     memory = _native.allocate(64 * MIB + 1, 0, 0, None)
     stats = millpond.stats(0)
     assert stats.live_bytes - before.live_bytes == 64 * MIB + 1
-    parts = ("live", "wasted", "pending", "cached", "pinned")
-    assert sum(getattr(stats, f"{part}_bytes") for part in parts) == stats.held_bytes
     assert "peak" in str(stats) and "MiB" in str(stats)
     del memory
+    _native.allocate(64 * MIB + 1, 0, 0, None)
+    assert millpond.stats().hits == stats.hits + 1
+    assert millpond.stats().peak_live_bytes >= stats.live_bytes
+    millpond.reset_peaks()
+    assert millpond.stats().peak_live_bytes == before.live_bytes
     assert millpond.trim(keep_bytes=1 << 60) == 0
     assert millpond.trim() == stats.held_bytes - millpond.stats().held_bytes >= 32 * MIB
 

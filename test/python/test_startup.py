@@ -56,6 +56,12 @@ def test_a_program_may_also_call_install(fake_cupy):
     assert (done.stdout, done.stderr) == ("('cupy',)\n", "")
 
 
+def test_the_package_can_be_imported_where_it_was_not_installed(tmp_path):
+    code = "import millpond; print(millpond.trim())"
+    done = run(*RUN, sys.executable, "-c", code, PYTHONPATH=tmp_path)
+    assert (done.stdout, done.stderr) == ("0\n", "")
+
+
 def test_a_failure_to_set_up_is_one_message_and_the_program_goes_on(tmp_path):
     (tmp_path / "torch.py").write_text("__version__ = '2.5.1'\nclass version: cuda = '12.4'")
     done = run(*RUN, sys.executable, "-c", "import torch; print('on')", PYTHONPATH=tmp_path)

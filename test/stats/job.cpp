@@ -46,6 +46,14 @@ int main(int argc, char** argv) try {
   if (ending == "fail") static_cast<void>(pool.allocate(std::size_t{1} << 40));
   if (ending == "kill") static_cast<void>(std::raise(SIGKILL));
   if (ending == "thread") std::thread{churn_through_exit, pool}.detach();
+  if (ending == "untidy") {
+    static const millpond::Pool kept = pool;
+    static const millpond::Block block = kept.allocate(1000);
+    if (std::atexit([] { kept.deallocate(block); }) != 0) return 1;
+    thread_local const millpond::DeviceBox own{1000, pool};
+    std::thread{churn_through_exit, pool}.detach();
+    std::this_thread::sleep_for(5ms);
+  }
   if (ending == "fork" && fork() != 0) wait(nullptr);
   if (ending == "child") return std::system(argv[2]);  // NOLINT(*-mt-unsafe, *-command-processor)
 } catch (const std::exception& error) {

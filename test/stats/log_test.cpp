@@ -78,7 +78,7 @@ CONTRACT_TEST("a log has the pool's whole story, and the report reads it") {
   CHECK(pool["peak_live_bytes"] == 120 * kMiB);
   CHECK(pool["holders"]["tags"][0]["name"] == kOddTag);
   CHECK(pool["failures"][0]["request_bytes"] == 120 * kMiB);
-  CHECK(pool["live_at_end"][0]["bytes"] == 20 * kMiB);
+  CHECK(pool["live_at_end"][0]["live_bytes"] == 20 * kMiB);
   CHECK(pool["notes"].empty());
   CHECK(!contains(folder.run("millpond report Run.jsonl").out, "\x1b"));
 }
@@ -153,7 +153,7 @@ CONTRACT_TEST("a trace of several threads has every call, and replays to the sam
   CHECK(replayed["allocations"] == allocations);
   CHECK(replayed["frees"] == allocations);
   CHECK(replayed["recorded_failures"] == 1);
-  CHECK(report_on(folder, "t.csv").at(0)["live_at_end"][0]["bytes"] == 100);
+  CHECK(report_on(folder, "t.csv").at(0)["live_at_end"][0]["live_bytes"] == 100);
 
   folder.refuses("MILLPOND_CONF=trace=./t.csv millpond replay t.csv --device sim", "would replace");
   folder.refuses("cp t.csv u.1.csv; millpond replay u.1.csv --device sim --conf trace=u.csv",
@@ -237,6 +237,15 @@ TEST_CASE("a full disk or a path that cannot be written warns once, and fails no
   CHECK(folder.run("ls").out == "file\nfolder\n");
 }
 
+CONTRACT_TEST("static and thread-local owners, an exit handler and a worker leave a whole log") {
+  const Folder folder;
+  const int runs = g_simulator != nullptr && !kSanitized ? 200 : 8;
+  const Finished finished =
+      folder.run(text("seq {} | xargs -P 8 -I X env {}untidy", runs, job("log=X.jsonl")));
+  CHECK_MESSAGE(finished.status == 0, finished.err);
+  CHECK(folder.run("tail -qn 1 *.jsonl | grep -c summary").out == text("{}\n", runs));
+}
+
 CONTRACT_TEST("a program that knows nothing of logs leaves a whole one, however it ends") {
   const Folder folder;
   const std::string run = job("log=run-%r.jsonl,trace=run-%r.csv,log_interval=2ms");
@@ -257,7 +266,7 @@ CONTRACT_TEST("a program that knows nothing of logs leaves a whole one, however 
     CHECK(!contains(finished.err, "millpond: "));
     CHECK(records_in(folder.path(log), "summary").size() == 1);
     CHECK(records_in(folder.path(log)).back()["never_freed"] ==
-          json::parse(R"([{"name":"lost","blocks":1,"bytes":3000}])"));
+          json::parse(R"([{"name":"lost","blocks":1,"live_bytes":3000}])"));
     CHECK(report_on(folder, text("run-{}.csv", rank)).at(0)["peak_live_bytes"] ==
           pool["peak_live_bytes"]);
   }

@@ -84,6 +84,30 @@ CONTRACT_TEST("a snapshot lists every block, with its stream, tag and state") {
   CHECK(contains(to_string(snapshot), "1  weights\n"));
 }
 
+CONTRACT_TEST("after every operation, held is what the device has lost") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const Pool pool = rig.pool("backing=vmm,limit=2GiB");
+  pool.deallocate(pool.allocate(kMiB, stream), stream);
+  pool.trim();
+  const Bytes before = Rig::used_memory();
+  std::vector<Block> live;
+  Random random{1};
+  for (int step = 0; step < 300; ++step) {
+    if (live.size() > random.below(12)) {
+      pool.deallocate(random.take_from(live), stream);
+    } else {
+      live.push_back(pool.allocate(1 + random.below(128 * kMiB), stream));
+    }
+    if (random.one_in(20)) pool.trim();
+    const Bytes expected = before + pool.stats().held_bytes;
+    const Bytes used = Rig::used_memory();
+    // A real driver keeps page tables there too.
+    REQUIRE(excess(used, expected) + excess(expected, used) <=
+            (g_simulator != nullptr ? 0 : 8 * kMiB));
+  }
+}
+
 TEST_CASE("after every operation the parts add up to held, and held is the driver's tally") {
   const Rig rig{{.lag = 30}};
   const std::array streams{Stream{rig.gpu}, Stream{rig.gpu}, Stream::legacy(rig.gpu)};
@@ -128,9 +152,9 @@ TEST_CASE("after every operation the parts add up to held, and held is the drive
       REQUIRE(named(snapshot.tags(), owner).live_bytes == bytes);
     REQUIRE(named(snapshot.tags(), "lease").live_bytes == snapshot.stats().leased_bytes);
     // The direct backing's frees end on a thread of their own.
-    REQUIRE(eventually([&] {
-      return pool.stats().held_bytes == g_simulator->tally(0).memory || (pool.trim(), false);
-    }));
+    const auto tallies = [&] { return pool.stats().held_bytes == g_simulator->tally(0).memory; };
+    const bool direct = contains(to_string(pool.options()), "direct");
+    REQUIRE((direct ? eventually([&] { return tallies() || (pool.trim(), false); }) : tallies()));
     validate(pool);
   }
   CHECK(pool.stats().peak_pinned_bytes != 0);
@@ -276,6 +300,10 @@ TEST_CASE("an out-of-memory error says where the memory is, and what would help"
         "pending, 0 B cached (0 B stranded), 0 B pinned. Other processes and libraries hold 1.00 "
         "GiB. Top tags: 'kv \"cache\"\\x1b' 80.00 MiB, untagged 10.00 MiB. Raise limit to at least "
         "120MiB; the device has room for that.");
+  }
+  SUBCASE("a limit between pages") {
+    check_advice(failure(rig.pool("limit=1MiB"), kMiB), "Raise limit to at least 2MiB");
+    CHECK(rig.pool("limit=2MiB").allocate(kMiB, stream));
   }
   SUBCASE("a full device") {
     const Pool pool = rig.pool();

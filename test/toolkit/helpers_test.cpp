@@ -113,7 +113,7 @@ TEST_CASE("a cuBLAS binding sets the stream and then the workspace, and leaves n
     CHECK(handle.workspace == nullptr);
   }
   handle.refuses_workspace = true;
-  check_error(ErrorCode::library, "cublasSetWorkspace failed with status 7",
+  check_error(ErrorCode::library_error, "cublasSetWorkspace failed with status 7",
               [&] { return CublasBinding{&handle, stream, rig.pool()}; });
   CHECK(handle.stream == earlier.native_handle());
 }

@@ -209,7 +209,7 @@ std::string describe_failure(const Digest& digest, const Failure& failure) {
   if (detail.cause == "lease_limit") return sentence + "leases were at their limit";
   if (detail.cause != "device") return sentence + printable(detail.cause, 40);
   return sentence + text("the device had {} free, and others held {}",
-                         format_size(detail.device_free_bytes), format_size(detail.others_bytes));
+                         format_size(detail.device_free_bytes), format_size(detail.foreign_bytes));
 }
 
 }  // namespace millpond::cli

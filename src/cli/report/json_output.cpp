@@ -25,7 +25,7 @@ Json if_known(const std::optional<std::uint64_t>& value) { return value ? Json(*
 Json shares_of(const std::vector<TagShare>& shares, bool with_blocks) {
   Json list = Json::array();
   for (const TagShare& share : shares) {
-    Json item{{"name", share.name}, {"bytes", share.bytes}};
+    Json item{{"name", share.name}, {"live_bytes", share.bytes}};
     if (with_blocks) item["blocks"] = share.blocks;
     if (share.others) item["others"] = true;
     list.push_back(std::move(item));

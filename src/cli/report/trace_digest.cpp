@@ -7,6 +7,7 @@
 #include "cli/report/trace_clock.hpp"
 #include "stats/outputs.hpp"
 #include "stats/trace_reader.hpp"
+#include "stats/usage.hpp"
 
 namespace millpond::cli {
 namespace {
@@ -31,12 +32,10 @@ class DeviceDigest {
     digest_.end = t;
     digest_.readings.before(t, describe);
     const Bytes size = call.event.size;
-    if (!call.event.is_free) {
-      row.read_text(TraceColumn::tag, tag_);
-      ++digest_.sizes[detail::ceil_log2(size)];
-    }
+    if (!call.event.is_free) row.read_text(TraceColumn::tag, tag_);
     if (call.kind == Kind::allocation) {
       ++digest_.stats.allocations;
+      ++digest_.sizes[detail::ceil_log2(std::max(size, detail::Histogram::bound(0)))];
       if (size > detail::kUnlimited - live()) row.lines().fail_here("live bytes pass 2^64");
       if (size != 0) owners[call.event.slot] = &allocate(size, t);
     } else if (call.kind == Kind::free && size != 0) {

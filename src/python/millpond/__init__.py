@@ -10,7 +10,7 @@ from . import _libraries, _native
 from ._native import Error
 from ._stats import Stats
 
-__all__ = ["Error", "Stats", "install", "stats", "tag", "trim"]
+__all__ = ["Error", "Stats", "install", "reset_peaks", "stats", "tag", "trim"]
 __version__: str = _native.version
 
 
@@ -34,6 +34,11 @@ def install(*libraries: str, options: str = "") -> tuple[str, ...]:
 def stats(device: int | None = None) -> Stats:
     """The counters of a device's pool, for all libraries together. By default, the current one."""
     return Stats(**_native.read_stats(_native.device_in_use() if device is None else device))
+
+
+def reset_peaks(device: int | None = None) -> None:
+    """Makes every peak in `stats(device)` what it is now."""
+    _native.reset_peaks(_native.device_in_use() if device is None else device)
 
 
 def trim(device: int | None = None, *, keep_bytes: int = 0) -> int:

@@ -102,7 +102,7 @@ def _file_name(torch: Torch) -> str:
 
 
 def _cache() -> Path:
-    if named := os.environ.get("MILLPOND_CACHE"):
+    if named := os.environ.get("MILLPOND_CACHE_DIR"):
         return Path(named).absolute()
     # Path.home raises for a user with no home, as in some containers.
     usual = os.path.expanduser("~/.cache")  # noqa: PTH111
@@ -151,7 +151,7 @@ def _open(torch: Torch) -> ctypes.CDLL:
     except OSError as error:
         print(
             f"millpond: compiling at each start, as it cannot keep the result ({error}); "
-            "set MILLPOND_CACHE to a folder that it can write",
+            "set MILLPOND_CACHE_DIR to a folder that it can write",
             file=sys.stderr,
         )
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

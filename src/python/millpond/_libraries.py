@@ -53,4 +53,6 @@ def prepare(names: Sequence[str]) -> dict[str, Library]:
         except NoCuda as error:
             if error.__cause__ is not None:
                 warnings.warn(f"millpond {error}", stacklevel=3)
+    if not ready:
+        warnings.warn("millpond found no PyTorch, CuPy or Numba that uses CUDA", stacklevel=3)
     return ready

@@ -39,5 +39,9 @@ class Stats:
     waits: int
     wait_nanoseconds: int
 
+    @property
+    def hits(self) -> int:
+        return self.allocations - self.misses
+
     def __str__(self) -> str:
         return _native.tabulate(dataclasses.asdict(self))

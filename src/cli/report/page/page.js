@@ -8,14 +8,14 @@ const tagColours = (() => {
   const note = (name, bytes) => name && peaks.set(name, Math.max(peaks.get(name) ?? 0, bytes));
   for (const {charts, holders} of pools) {
     for (const row of charts.readings) for (const [tag, bytes] of row[4]) note(charts.tags[tag], bytes);
-    for (const share of holders.tags) note(share.name, share.bytes);
+    for (const share of holders.tags) note(share.name, share.live_bytes);
   }
   const ranked = [...peaks].sort((a, b) => b[1] - a[1]).slice(0, 8);
   return new Map([...ranked.map(([name], i) => [name, `tag${i}`]), ["", "untagged"]]);
 })();
 
 const orDash = (value, word) => value === null ? "\u2013" : word(value);
-const leftBytes = pool => pool.live_at_end && sum(pool.live_at_end.map(share => share.bytes));
+const leftBytes = pool => pool.live_at_end && sum(pool.live_at_end.map(share => share.live_bytes));
 const leftTitle = pool => pool.finished ? "Never freed" : "Live at the end";
 const bar = (share, colour) => html("td", {class: "bar"},
   html("div", {style: `width: ${Math.min(100, 100 * share || 0)}%; background: var(--${colour})`}));
@@ -67,10 +67,10 @@ function shares(title, remark, entries, whole) {
     html("table", {}, entries.map(share => {
       const name = share.others ? null : share.name;
       return html("tr", {}, html("td", {class: "name"}, tagLabel(name)),
-        bar(share.bytes / entries[0].bytes, tagColours.get(name) ?? "others"),
-        html("td", {}, size(share.bytes)),
+        bar(share.live_bytes / entries[0].live_bytes, tagColours.get(name) ?? "others"),
+        html("td", {}, size(share.live_bytes)),
         html("td", {class: "faint"},
-             "blocks" in share ? counted(share.blocks, "block") : percent(share.bytes / whole)));
+             "blocks" in share ? counted(share.blocks, "block") : percent(share.live_bytes / whole)));
     })));
 }
 

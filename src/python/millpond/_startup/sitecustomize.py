@@ -18,14 +18,28 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 LIBRARIES = {"torch": "torch", "cupy": "cupy", "numba.cuda": "numba"}
 
 
+class OwnPackage:
+    """Finds the copy that belongs with the preloaded library, for a Python that has none."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name != "millpond":
+            return None
+        import importlib.util
+
+        file = os.path.join(os.path.dirname(HERE), "__init__.py")
+        return importlib.util.spec_from_file_location(name, file)
+
+
 def _load_package() -> None:
-    """The copy that belongs with the preloaded library, even if this Python has another."""
+    """That copy, even if this Python has another."""
     import importlib.util
 
-    folder = os.path.dirname(HERE)
-    spec = importlib.util.spec_from_file_location("millpond", os.path.join(folder, "__init__.py"))
+    spec = OwnPackage.find_spec("millpond")
     if spec is None or spec.loader is None:
-        raise ImportError("there is no package in " + folder)
+        raise ImportError("there is no package in " + os.path.dirname(HERE))
     sys.modules["millpond"] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(sys.modules["millpond"])
@@ -113,4 +127,5 @@ def _run_the_hidden_one() -> None:
 
 if sys.version_info >= (3, 10) and sys.implementation.name == "cpython":
     sys.meta_path.insert(0, Finder())
+    sys.meta_path.append(OwnPackage())
 _run_the_hidden_one()

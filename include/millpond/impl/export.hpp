@@ -2,6 +2,8 @@
 #pragma once
 
 #define MILLPOND_API __attribute__((visibility("default")))
+// For a private member of such a class that no inline code calls.
+#define MILLPOND_HIDDEN __attribute__((visibility("hidden")))
 
 #ifdef __CUDACC__
 #define MILLPOND_HOST_DEVICE __host__ __device__

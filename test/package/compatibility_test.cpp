@@ -1,0 +1,71 @@
+// What every later release must keep: the exported symbols, and the reading of older files.
+#include "../cli/logs.hpp"
+#include "millpond/millpond.hpp"
+
+namespace millpond::test {
+namespace {
+
+std::string released(const char* name) {
+  return "'" + source_path("test/data/released/") + name + "'";
+}
+
+}  // namespace
+
+TEST_CASE(
+    "the library exports the listed symbols, and otherwise only those locked to the release") {
+  const std::string symbols = "nm -Dj --defined-only " + built("src/libmillpond.so");
+  const Finished difference =
+      run_shell(text("{} | grep -v MILLPOND_PRIVATE_ | LC_ALL=C sort | diff {} -", symbols,
+                     released("symbols.txt")));
+  CHECK_MESSAGE(difference.status == 0, "add new symbols to the list, and remove none:\n",
+                difference.out, difference.err);
+}
+
+TEST_CASE("the library links no CUDA, fmt or spdlog library") {
+  const std::string needed =
+      run_shell("readelf -d " + built("src/libmillpond.so") + " | grep NEEDED").out;
+  CHECK(contains(needed, "libc.so"));
+  for (const char* name : {"cuda", "fmt", "spdlog"}) CHECK(!contains(needed, name));
+}
+
+// One program wrote both files, on the simulated driver. They have every type of record.
+TEST_CASE("a log and a trace of format 1 read whole, and tell the same story") {
+  const Folder folder;
+  const json pools = folder.pools(text("millpond report --json --html page {} {}",
+                                       released("format-1.jsonl"), released("format-1.csv")));
+  REQUIRE(pools.size() == 2);
+  for (const json& pool : pools) {
+    check_fields(pool, json::parse(R"({"device": 0, "peak_live_bytes": 98667144,
+        "allocations": 10, "failed_allocations": 1, "unmatched_frees": 0, "cut_off": false,
+        "sizes": [[1024, 1], [131072, 1], [8388608, 6], [33554432, 1], [67108864, 1]],
+        "live_at_end": [{"name": "weights", "live_bytes": 41944040, "blocks": 2}]})"));
+    CHECK(pool["holders"]["tags"] == json::parse(R"([{"name": "weights", "live_bytes": 41944040},
+        {"name": "größe", "live_bytes": 31457280}, {"name": "kv \"cache\"", "live_bytes": 25165824},
+        {"name": "", "live_bytes": 100000}])"));
+    check_fields(pool["failures"].at(0),
+                 {{"request_bytes", 64 * kMiB}, {"tag", "logits"}, {"live_bytes", 90278536}});
+  }
+  check_fields(pools[0], json::parse(R"({"program": "train", "device_name": "Simulated GPU",
+      "limit_bytes": 115343360, "finished": true, "peak_held_bytes": 106954752,
+      "peak_wasted_bytes": 3192, "peak_pending_bytes": 8388608, "peak_cached_bytes": 65007616,
+      "peak_stranded_bytes": 8384512, "missing_parts": 0, "notes": []})"));
+  CHECK(pools[0]["failures"][0]["cause"] == "limit");
+  CHECK(data_of(folder.read("page"))[0]["charts"]["map"]["bytes"] == 42 * kMiB);
+
+  const Finished replayed =
+      folder.run("millpond replay --device sim --json --verify " + released("format-1.csv"));
+  check_fields(json::parse(replayed.out), {{"peak_live_bytes", 98667144},
+                                           {"allocations", 10},
+                                           {"frees", 10},
+                                           {"recorded_failures", 1},
+                                           {"streams", 2}});
+}
+
+// Inline code in users' programs has these built in.
+static_assert(sizeof(Block) == 56 && sizeof(Origin) == 32 && sizeof(DevicePtr) == 24);
+static_assert(sizeof(AlignedBuffer<char>) == 72 && sizeof(DeviceBytes) == 72);
+static_assert(sizeof(DeviceBox) == 40 && sizeof(DeviceBuffer<char>) == 112);
+static_assert(sizeof(Pool) == 16 && sizeof(Stream) == 16 && sizeof(Context) == 16);
+static_assert(sizeof(Options) == 16 && sizeof(Snapshot) == 16 && sizeof(Tag) == 4);
+
+}  // namespace millpond::test
