@@ -19,6 +19,34 @@ void check_against_driver(const Pool& pool) {
 
 }  // namespace
 
+TEST_CASE("when any call of a growth into a new range fails, nothing leaks and a retry succeeds") {
+  const Warnings quiet;
+  for (int n = 1;; ++n) {
+    INFO("call ", n);
+    const Rig rig{{.memory = 4 * kGiB, .largest_reservation = kGiB}};
+    const Stream stream{rig.gpu};
+    const Pool pool = rig.pool("page_size=256MiB");
+    const Block kept = pool.allocate(64 * kMiB, stream);
+    rig.fill(kept, 1, stream);
+    Block block;
+    const bool injected = with_nth_call_failing(n, CUDA_ERROR_UNKNOWN, [&] {
+      try {
+        block = pool.allocate(kGiB, stream);
+      } catch (const Error& error) {
+        CHECK((error.driver_status() == CUDA_ERROR_UNKNOWN ||
+               contains(error.what(), "out of address space")));
+      }
+    });
+    check_against_driver(pool);
+    CHECK(pool.stats().address_bytes == g_simulator->tally(0).addresses);
+    if (!block) block = pool.allocate(kGiB, stream);
+    CHECK(pool.stats().address_bytes == 2 * kGiB);
+    rig.fill(block, 2, stream);
+    rig.expect(kept, 1, stream);
+    if (!injected) break;
+  }
+}
+
 TEST_CASE("when any call of a growth or a move fails, it rolls back and a retry succeeds") {
   const Warnings quiet;
   const std::string backing = each_backing();

@@ -88,4 +88,22 @@ TEST_CASE("peer access fails at once where the devices lack it, and is really ne
   CHECK(g_simulator->take_violations().size() == 1);
 }
 
+TEST_CASE("a free from a thread with no context starts none on the first device") {
+  const Machine machine{{.devices = 2}};
+  REQUIRE(!g_simulator->tally(0).context_active);
+  const Context second{1};
+  const Stream stream{second};
+  const Pool pool{second, Options::parse(each_backing())};
+  const Block block = pool.allocate(40 * kMiB, stream);
+  AlignedBuffer<char> buffer{kMiB, stream, pool};
+  std::jthread{[&] {
+    pool.deallocate(block.data());
+    buffer = {};
+    pool.trim();
+    CHECK(current_context() == nullptr);
+    CHECK(!g_simulator->tally(0).context_active);
+  }}.join();
+  CHECK(pool.stats().held_bytes == 0);
+}
+
 }  // namespace millpond::test

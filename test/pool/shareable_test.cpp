@@ -4,25 +4,32 @@
 #include "support/hooks.hpp"
 
 namespace millpond::test {
+namespace {
+
+void check_is_one_allocation(const Block& block) {
+  const auto range = reinterpret_cast<decltype(&cuMemGetAddressRange)>(
+      dlsym(cu().library, "cuMemGetAddressRange_v2"));
+  CUdeviceptr base = 0;
+  std::size_t size = 0;
+  ok(range(&base, &size, block.device_ptr() + block.size() - 1));
+  CHECK(std::pair{base, size} == std::pair{block.device_ptr(), block.size()});
+}
+
+}  // namespace
 
 CONTRACT_TEST("a shareable block is one whole allocation, which legacy IPC can export") {
   const Rig rig;
   const Stream stream{rig.gpu};
   const Pool pool = rig.pool(each_backing());
-  const auto range = reinterpret_cast<decltype(&cuMemGetAddressRange)>(
-      dlsym(cu().library, "cuMemGetAddressRange_v2"));
   const auto exported =
       reinterpret_cast<decltype(&cuIpcGetMemHandle)>(dlsym(cu().library, "cuIpcGetMemHandle"));
   pool.deallocate(pool.allocate(kGiB, stream), stream);
   for (const Block& block :
        {pool.allocate_shareable(256 * kMiB, stream), pool.allocate_shareable(1024),
         pool.allocate_shareable(kMiB, BareStream{stream.native_handle()})}) {
-    CUdeviceptr base = 0;
-    std::size_t size = 0;
     CUipcMemHandle handle{};
-    ok(range(&base, &size, block.device_ptr() + block.size() - 1));
-    CHECK(std::pair{base, size} == std::pair{block.device_ptr(), block.size()});
-    CHECK(exported(&handle, base) == CUDA_SUCCESS);
+    check_is_one_allocation(block);
+    CHECK(exported(&handle, block.device_ptr()) == CUDA_SUCCESS);
   }
   CHECK(!pool.allocate_shareable(0));
   CHECK(pool.stats().live_bytes == 257 * kMiB + 1024);
@@ -85,6 +92,25 @@ TWO_DEVICE_TEST("a peer reaches shareable blocks from before and after it was gi
     pool.enable_peer_access(rig.gpu);
     rig.fill(pool.allocate_shareable(kMiB), 1, remote);
   }
+  CHECK(rig.mismatch() == 0);
+}
+
+CONTRACT_TEST("a shareable block stays whole and in place while pages move and are trimmed") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const Pool pool = rig.pool("limit=384MiB,page_size=2MiB");
+  const Block shared = pool.allocate_shareable(256 * kMiB, stream);
+  rig.fill(shared, 1, stream);
+  const Block gap = pool.allocate(64 * kMiB, stream);
+  static_cast<void>(pool.allocate(32 * kMiB, stream));
+  pool.deallocate(gap, stream);
+  const Block moved = pool.allocate(96 * kMiB, stream);
+  REQUIRE(pool.stats().pages_moved > 0);
+  rig.fill(moved, 2, stream);
+  pool.deallocate(moved, stream);
+  pool.trim();
+  check_is_one_allocation(shared);
+  rig.expect(shared, 1, stream);
   CHECK(rig.mismatch() == 0);
 }
 

@@ -140,6 +140,7 @@ CONTRACT_TEST("a stream that gets a dead stream's handle does not get its busy b
   for (int i = 0; i < 16 && next.native_handle() != first.native_handle(); ++i) {
     Rig::destroy(std::exchange(next, Rig::make_bare()));
   }
+  if (g_simulator != nullptr) REQUIRE(next.native_handle() == first.native_handle());
   const Block fresh = overwrite_elsewhere(rig, pool, block, next);
   gate.open();
   rig.mismatch();

@@ -54,4 +54,24 @@ CONTRACT_TEST("a Thrust allocator's memory waits for the default stream and for 
                        doctest::Contains{"the limit is 64.00 MiB"}, std::bad_alloc);
 }
 
+CONTRACT_TEST("what the CCCL resource frees on another stream waits for that stream") {
+  Rig rig;
+  const Stream own{rig.gpu};
+  const Stream reader{rig.gpu};
+  const cuda::stream_ref ref{own.native_handle()};
+  const MemoryResource resource{rig.pool()};
+  void* first = resource.allocate(ref, 64 * kMiB);
+  rig.fill({first, 64 * kMiB}, 1, own);
+  own.synchronize();
+  const Gate gate = rig.gate(reader);
+  rig.expect({first, 64 * kMiB}, 1, reader);
+  resource.deallocate(cuda::stream_ref{reader.native_handle()}, first, 64 * kMiB);
+  void* second = resource.allocate(ref, 64 * kMiB);
+  CHECK(!overlap({first, 64 * kMiB}, {second, 64 * kMiB}));
+  rig.fill({second, 64 * kMiB}, 2, own);
+  own.synchronize();
+  gate.open();
+  CHECK(rig.mismatch() == 0);
+}
+
 }  // namespace millpond::test

@@ -147,4 +147,34 @@ WORKSPACE_TEST("under a limit that forces a smaller workspace") {
   CHECK(pool.stats().failed_allocations == 0);
 }
 
+TEST_CASE("after a full cache, headroom or a trim leaves room for cuBLAS and for cudaMalloc") {
+  const Context gpu{0};
+  const Stream stream{gpu};
+  ok(cudaSetDevice(0));
+  for (const bool trims : {false, true}) {
+    const Pool pool{gpu, Options::parse(trims ? "" : "headroom=2GiB")};
+    std::vector<Block> blocks;
+    for (const std::size_t size : {4096 * kMiB, 64 * kMiB, 2 * kMiB}) {
+      const auto fill = [&] {
+        for (;;) blocks.push_back(pool.allocate(size, stream));
+      };
+      CHECK_THROWS_AS(fill(), OutOfMemory);
+    }
+    for (const Block& block : blocks) pool.deallocate(block, stream);
+    void* foreign = nullptr;
+    if (trims) {
+      CHECK(cudaMalloc(&foreign, 1024 * kMiB) == cudaErrorMemoryAllocation);
+      cudaGetLastError();
+      pool.trim();
+    }
+    std::jthread{[] {
+      cublasHandle_t handle = nullptr;
+      CHECK(cublasCreate(&handle) == CUBLAS_STATUS_SUCCESS);
+      cublasDestroy(handle);
+    }}.join();
+    CHECK(cudaMalloc(&foreign, 1024 * kMiB) == cudaSuccess);
+    ok(cudaFree(foreign));
+  }
+}
+
 TEST_SUITE_END();
