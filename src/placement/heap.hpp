@@ -116,6 +116,8 @@ class Heap {
     extents_.add(range, stamp);
   }
 
+  /// Really frees the recent blocks. False if there was none.
+  bool flush_recent() noexcept;
   /// Returns the recent blocks, the kept empty slabs and region, and the scratch.
   void shed();
 
@@ -185,7 +187,6 @@ class Heap {
   Placement allocate_extent(Request request, std::uint32_t serial);
   Placement allocate_small(Request request, std::uint32_t serial);
   void free_small(Index index) noexcept;
-  bool flush_recent() noexcept;
   [[nodiscard]] Address base_of_small(const Record& record) const noexcept {
     return record.tier() == Tier::slab ? slabs_.base(record.node) : buddy_.base(record.node);
   }
@@ -205,7 +206,7 @@ class Heap {
   Scratch scratch_;
   Records records_;
   Slabs slabs_;
-  RecentBlocks recent_;  ///< Really freed before the buddy grows, so they cost no memory.
+  RecentBlocks recent_;  ///< Really freed before the buddy grows.
   Buddy buddy_;
   Extents extents_;
 };

@@ -184,7 +184,7 @@ Bytes PoolCore::largest_now(const Order& order) {
   const Locked locked{*this};
   follow_reset();
   StreamCache& cache = store_.caches().open(order.key, order.timeline, order.pin);
-  return Miss{store_, settings_, *context_, cache, order.want, recent_reach()}.largest_now();
+  return Miss{store_, settings_, *context_, cache, order.want, 0}.largest_now();
 }
 
 bool PoolCore::ask_handler(Bytes size) {

@@ -47,8 +47,8 @@ Terms growth_terms(const Ledger& ledger, const Settings& settings, Bytes request
               settings.page_size};
   if (settings.page_size != 0) return terms;
   // Stranded bytes must never be what makes a program fail, so little room means small pages.
-  terms.page_size =
-      std::min(page_size_for(demand, stats), std::min(settings.ceiling(), reach) / 1024);
+  const Bytes most_held = std::min(settings.ceiling(), excess(reach, settings.headroom.bytes));
+  terms.page_size = std::min(page_size_for(demand, stats), most_held / 1024);
   terms.small_gap_page = small_gap_page_for(demand);
   return terms;
 }

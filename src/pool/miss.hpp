@@ -20,7 +20,8 @@ struct Want {
 /// Needs the pool's lock and relaxed capture mode. Never waits for a stream.
 class Miss {
  public:
-  /// `reach` is what the pool held and the device had free, a short while ago.
+  /// `reach` is what the pool held and the device had free, a short while ago. Only growth
+  /// reads it.
   Miss(Store& store, const Settings& settings, const DriverContext& context, StreamCache& cache,
        const Want& want, Bytes reach);
 

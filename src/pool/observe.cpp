@@ -56,16 +56,15 @@ Stats PoolCore::settled_stats() {
 void PoolCore::look_at_device() noexcept try {
   if (context_->gone()) return;  // Following a reset would start a context.
   const RelaxedCaptureMode relaxed;
-  free_and_held_ = context_->free_memory() + store_.counters().held;
   looked_at_ = Deadline::clock::now();
+  free_and_held_ = context_->free_memory() + store_.counters().held;
 } catch (const std::exception&) {
   return;  // After a fault, the old figure serves.
 }
 
 Bytes PoolCore::recent_reach() noexcept {
-  if (looked_at_ == Deadline{} || Deadline::clock::now() > looked_at_ + std::chrono::seconds{1})
-    look_at_device();
-  return looked_at_ != Deadline{} ? free_and_held_ : settings_.device_memory;
+  if (Deadline::clock::now() > looked_at_ + std::chrono::seconds{1}) look_at_device();
+  return free_and_held_ != 0 ? free_and_held_ : settings_.device_memory;
 }
 
 Reading PoolCore::census(Census what) {

@@ -109,6 +109,7 @@ Bytes Store::take_surplus(StreamCache& cache, Bytes most, bool thoroughly) {
   if (most == 0) return 0;
   std::unique_lock lock{cache};
   Heap& heap = cache.heap();
+  heap.flush_recent();  // Each may be all that keeps a region.
   if (thoroughly) heap.shed();
   auto extents = poll_and_list(lock, thoroughly ? kGrain : Buddy::kLargestRegion, RunEnds::skip);
   std::sort(extents.begin(), extents.end(),

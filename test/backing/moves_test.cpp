@@ -134,6 +134,7 @@ TEST_CASE("a large block gets large pages, unless a limit or another process lea
   };
   CHECK(pages_for_6_gib("") == 6 * kGiB / (38 * kMiB) + 1);
   CHECK(pages_for_6_gib("limit=8GiB") == 6 * kGiB / (8 * kMiB) + 1);
+  CHECK(pages_for_6_gib("headroom=72GiB") == 6 * kGiB / (8 * kMiB) + 1);
   const AlignedBuffer<char> foreign{72 * kGiB, stream, rig.pool("backing=direct")};
   CHECK(pages_for_6_gib("") == 6 * kGiB / (8 * kMiB) + 1);
 }

@@ -57,6 +57,20 @@ CONTRACT_TEST("a loop goes on hitting while what it no longer needs is released"
   CHECK(pool.stats().misses == misses);
 }
 
+TEST_CASE("the small blocks that were freed last do not keep a working stream's memory") {
+  const Rig rig;
+  const Pool pool = rig.pool("release_after=100ms,page_size=2MiB");
+  const Stream stream{rig.gpu};
+  const auto round = [&] { return pool.deallocate(pool.allocate(100, stream)), held_by(pool); };
+  round();
+  std::vector<Block> blocks;
+  for (Bytes size = 900 * kKiB; size < kMiB; size += Buddy::kUnit) {
+    for (int i = 0; i < 2; ++i) blocks.push_back(pool.allocate(size, stream));
+  }
+  for (const Block& block : blocks) pool.deallocate(block);
+  CHECK(eventually([&] { return round() <= 8 * kMiB; }));
+}
+
 CONTRACT_TEST(
     "releasing leaves a capture valid, a graph's memory pinned, and a busy stream's mapped") {
   Rig rig;
