@@ -144,7 +144,7 @@ class MILLPOND_API Snapshot {
   MILLPOND_HIDDEN explicit Snapshot(std::shared_ptr<const detail::Reading> reading) noexcept;
 
   template <typename Items>
-  auto list(const Items& items) const noexcept;
+  MILLPOND_HIDDEN auto list(const Items& items) const noexcept;
 
   std::shared_ptr<const detail::Reading> reading_;
 };
