@@ -86,8 +86,10 @@ class Comparison:
         self.twin = Worker("default")  # Shows whether the default agrees with itself.
         self.limited = Worker("millpond") if self.job.limit else None
 
-    def run(self, passes: int, cap: int) -> dict[str, Any]:
+    def run(self, passes: int, cap: int, deterministic: bool) -> dict[str, Any]:
         everyone = [self.twin, *self.workers.values()]
+        if deterministic:
+            ask_at_once([*everyone, *filter(None, [self.limited])], "be_deterministic")
         ask_at_once(everyone, "start", self.name, self.job.batch, "")
         if self.job.together:
             twin, *first = ask_at_once(everyone, "one_pass")
@@ -178,6 +180,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="besides default")
     parser.add_argument("--passes", type=int, default=3, help="timed ones, after the first")
     parser.add_argument("--cap", type=float, default=10, help="GiB, for batch sizes; 0 skips them")
+    parser.add_argument("--deterministic", action="store_true", help="so that all results agree")
     parser.add_argument("--json", type=Path, help="write every reading here")
     arguments = parser.parse_args()
     if arguments.passes < 1:
@@ -188,7 +191,8 @@ def main() -> None:
     comparisons = [Comparison(name, backends) for name in arguments.jobs]
     results = {}
     for comparison in comparisons:
-        results[comparison.name] = comparison.run(arguments.passes, int(arguments.cap * 1024) * MIB)
+        cap = int(arguments.cap * 1024) * MIB
+        results[comparison.name] = comparison.run(arguments.passes, cap, arguments.deterministic)
         report(comparison.name, results[comparison.name])
         if arguments.json:
             arguments.json.write_text(json.dumps(results))

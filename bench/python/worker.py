@@ -23,6 +23,13 @@ class Worker:
         if self.ours:
             millpond.install("torch")
 
+    def be_deterministic(self) -> None:
+        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        torch.use_deterministic_algorithms(True)
+        # Filling new tensors would hide what the allocator left in them.
+        torch.utils.deterministic.fill_uninitialized_memory = False
+
     def start(self, job: str, batch: int, options: str) -> None:
         if options:
             millpond.install("torch", options=options)
