@@ -56,6 +56,12 @@ class Folder {
   [[nodiscard]] Finished run(const std::string& script) const {
     return run_shell("cd " + path_ + " || exit; PATH=" + built("src/cli") + ":$PATH; " + script);
   }
+  /// Eight at a time, each with its number in $N. Through a file, since xargs -I would also
+  /// rewrite the paths in the script.
+  [[nodiscard]] Finished run_many(int runs, const std::string& script) const {
+    write("one.sh", "N=$1; " + script);
+    return run(text("seq {} | xargs -P 8 -n 1 sh one.sh", runs));
+  }
   /// The pools that a script's report --json printed.
   [[nodiscard]] json pools(const std::string& script) const {
     const Finished finished = run(script);

@@ -115,9 +115,8 @@ CONTRACT_TEST("legacy IPC works on the direct backing, and elsewhere says so") {
 CONTRACT_TEST("frees from destructors and exit handlers, and a thread at work, leave a whole log") {
   const Folder folder;
   const int runs = g_simulator != nullptr && !kSanitized ? 200 : 8;
-  const Finished finished =
-      folder.run(text("seq {} | xargs -P 8 -I X env {}{} exit", runs,
-                      under_millpond("--conf log=X.jsonl"), built("test/preload/client")));
+  const Finished finished = folder.run_many(
+      runs, under_millpond("--conf log=$N.jsonl") + built("test/preload/client") + " exit");
   CHECK_MESSAGE(finished.status == 0, finished.err);
   CHECK(folder.run("tail -qn 1 *.jsonl | grep -c summary").out == text("{}\n", runs));
 }

@@ -240,8 +240,8 @@ TEST_CASE("a full disk or a path that cannot be written warns once, and fails no
 CONTRACT_TEST("static and thread-local owners, an exit handler and a worker leave a whole log") {
   const Folder folder;
   const int runs = g_simulator != nullptr && !kSanitized ? 200 : 8;
-  const Finished finished =
-      folder.run(text("seq {} | xargs -P 8 -I X env {}untidy", runs, job("log=X.jsonl")));
+  // The options are in single quotes, which $N must step out of.
+  const Finished finished = folder.run_many(runs, job("log='$N'.jsonl") + "untidy");
   CHECK_MESSAGE(finished.status == 0, finished.err);
   CHECK(folder.run("tail -qn 1 *.jsonl | grep -c summary").out == text("{}\n", runs));
 }
