@@ -48,4 +48,6 @@ def test_a_wheel_from_a_git_url_has_everything_inside(tmp_path):
     under_run = ("millpond", "run", "--device", "sim", "--conf", "limit=1GiB", "--")
     code = "import sys, millpond; print(millpond._native.memory_info(0)[1], sys.meta_path[0])"
     assert inside(*under_run, place / "bin/python", "-c", code).startswith(f"{1 << 30} <sitecustom")
-    assert inside(*under_run, "grep", "SigIgn", "/proc/self/status").split()[1] == "0" * 16
+    # Python ignores SIGPIPE for itself. A program must ignore only what its caller did.
+    ignored = ("grep", "SigIgn", "/proc/self/status")
+    assert inside(*under_run, *ignored) == run(*ignored).stdout
