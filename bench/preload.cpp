@@ -20,10 +20,18 @@ void collect(const std::string& command, Samples& samples) {
   for (const auto& [name, value] : figures) samples[name].push_back(value);
 }
 
+/// The loader splits LD_PRELOAD at spaces, and would run the program without the preload.
+std::string preload_variables() {
+  const std::filesystem::path file = cli::own_file("libmillpond_preload.so");
+  if (file.native().find(' ') == std::string::npos) return "LD_PRELOAD=" + shell_word(file);
+  return detail::text("LD_PRELOAD={} LD_LIBRARY_PATH={}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}",
+                      shell_word(file.filename()), shell_word(file.parent_path()));
+}
+
 void run(const Job& job) {
   const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   const std::string program = shell_word(folder / "bench-unmodified");
-  const std::string preload = "LD_PRELOAD=" + shell_word(cli::own_file("libmillpond_preload.so"));
+  const std::string preload = preload_variables();
   Samples without;
   Samples with;
   const auto both = [&](int times, const std::string& command) {

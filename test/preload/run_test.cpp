@@ -142,7 +142,7 @@ TWO_DEVICE_TEST("peer access reaches pooled memory, and a free waits for the pee
 }
 
 TEST_CASE("the preload does nothing to a process that does not use CUDA") {
-  const std::string preload = "LD_PRELOAD=" + built("src/libmillpond_preload.so");
+  const std::string preload = "LD_PRELOAD=libmillpond_preload.so LD_LIBRARY_PATH=" + built("src");
   for (const char* command : {"/bin/true", "sh -c 'ls / > /dev/null'",
                               "python3 -c 'import ctypes; ctypes.CDLL(None).getpid()'"}) {
     const Finished finished = run_shell(text("MILLPOND_CONF=nonsense {} {}", preload, command));
