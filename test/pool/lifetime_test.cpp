@@ -101,12 +101,13 @@ CONTRACT_TEST("a forked child drops what it inherited, with no lock and no drive
   rig.fill(block, 1, *stream);
   {
     // Keeps the pool's locks taken for much of the time.
-    const std::jthread busy{[&](const std::stop_token& stop) {
+    std::jthread busy{[&](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
         pool->deallocate(pool->allocate(8 * kMiB, *stream), *stream);
         pool->trim();
       }
     }};
+    if (!kHeapSurvivesFork) busy = {};
     for (int i = 0; i < 10; ++i) {
       const pid_t child = fork();
       if (child == 0) {

@@ -117,7 +117,7 @@ class Gate {
 
 // client_life.cpp
 void end_untidily();
-void fork_while_allocating();
+void fork_children(bool while_allocating);
 void reset_again_and_again();
 void use_own_contexts();
 void use_many_threads();

@@ -48,10 +48,10 @@ void end_untidily() {
   std::this_thread::sleep_for(std::chrono::milliseconds{2});
 }
 
-void fork_while_allocating() {
+void fork_children(bool while_allocating) {
   const CUdeviceptr kept = allocate(kMiB);
   write(kept, 7);
-  const std::jthread busy{churn};
+  const std::jthread busy = while_allocating ? std::jthread{churn} : std::jthread{};
   for (int i = 0; i < 20; ++i) {
     const pid_t child = fork();
     if (child == 0) {

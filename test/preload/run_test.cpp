@@ -121,7 +121,9 @@ CONTRACT_TEST("frees from destructors and exit handlers, and a thread at work, l
   CHECK(folder.run("tail -qn 1 *.jsonl | grep -c summary").out == text("{}\n", runs));
 }
 
-CONTRACT_TEST("a forked child's frees do nothing, and its allocations fail") { client("fork"); }
+CONTRACT_TEST("a forked child's frees do nothing, and its allocations fail") {
+  client(kHeapSurvivesFork ? "busy-fork" : "fork");
+}
 
 CONTRACT_TEST("a reset frees the context's blocks, and a late free of one harms nothing") {
   CHECK(client("reset").out.empty());

@@ -248,9 +248,11 @@ CONTRACT_TEST("static and thread-local owners, an exit handler and a worker leav
 
 CONTRACT_TEST("a program that knows nothing of logs leaves a whole one, however it ends") {
   const Folder folder;
-  const std::string run = job("log=run-%r.jsonl,trace=run-%r.csv,log_interval=2ms");
   for (unsigned rank = 0; const std::string ending : {"return", "thread", "fork", "fail", "kill"}) {
     INFO(ending);
+    // The log's thread allocates at every sample.
+    const std::string interval = ending == "fork" && !kHeapSurvivesFork ? "60s" : "2ms";
+    const std::string run = job("log=run-%r.jsonl,trace=run-%r.csv,log_interval=" + interval);
     const std::string launcher =
         std::array{"RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"}.at(++rank % 3U);
     const Finished finished = folder.run(text("{}={} {}{}", launcher, rank, run, ending));

@@ -20,6 +20,10 @@ using namespace millpond::detail;  // NOLINT(google-build-using-namespace)
 /// Long tests are shortened under a sanitizer.
 inline constexpr bool kSanitized = MILLPOND_SANITIZED;
 
+/// Whether a child may use the heap when another thread was in malloc at the fork. glibc holds its
+/// heap's locks across a fork; GCC 12's ASan and TSan do not, so there the child can hang.
+inline constexpr bool kHeapSurvivesFork = !kSanitized;
+
 class Random {
  public:
   explicit Random(std::uint64_t seed) : engine_{seed} {}
