@@ -21,8 +21,20 @@ endif
 
 internals = declare_dependency(
   include_directories: private_includes,
-  compile_args: ['-DFMT_HEADER_ONLY', '-DSPDLOG_FMT_EXTERNAL'],
   dependencies: [cuda_headers, fmt_headers, threads, dl],
+)
+
+# With these flags every file would compile fmt's formatter, which takes a fifth of its time.
+whole_fmt = ['-DFMT_HEADER_ONLY', '-DSPDLOG_FMT_EXTERNAL']
+formatting = static_library(
+  'formatting',
+  'base/messages.cpp',
+  'base/text.cpp',
+  'output/output_file.cpp',
+  dependencies: [internals, spdlog_headers],
+  cpp_args: whole_fmt + '-fno-semantic-interposition',
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
 )
 
 # The tests link these objects directly, to reach what the shared library hides.
@@ -51,10 +63,8 @@ core = static_library(
   'backing/vmm_pause.cpp',
   'base/biased_lock.cpp',
   'base/error.cpp',
-  'base/messages.cpp',
   'base/periodic.cpp',
   'base/process.cpp',
-  'base/text.cpp',
   'base/units.cpp',
   'buffers/context_memory.cpp',
   'buffers/device_box.cpp',
@@ -107,7 +117,6 @@ core = static_library(
   'output/log_writer.cpp',
   'output/metrics.cpp',
   'output/monitor.cpp',
-  'output/output_file.cpp',
   'output/outputs.cpp',
   'output/trace_file.cpp',
   'output/trace_rows.cpp',
@@ -198,7 +207,8 @@ core = static_library(
   'streams/thread_end.cpp',
   'streams/timeline.cpp',
   'streams/wait.cpp',
-  dependencies: [internals, spdlog_headers, backtrace],
+  dependencies: [internals, backtrace],
+  link_whole: formatting,
   # Vectorising small structs makes wide loads of narrow stores, which stalls every hit.
   cpp_args: ['-fno-semantic-interposition', '-fno-tree-slp-vectorize'],
   gnu_symbol_visibility: 'inlineshidden',

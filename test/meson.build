@@ -4,6 +4,25 @@ subdir('preload')
 subdir('python')
 subdir('fuzz')
 
+test_flags = [
+  '-DMILLPOND_SOURCE="@0@"'.format(meson.project_source_root()),
+  '-DMILLPOND_CUDA_ROOT="@0@"'.format(cuda_root),
+  '-DMILLPOND_SANITIZED=@0@'.format(get_option('b_sanitize') != 'none'),
+  '-DMILLPOND_TOOLKIT_TESTS=@0@'.format(toolkit_tests.length() != 0 and has_runtime_programs),
+  '-DMILLPOND_HAS_BACKTRACE=@0@'.format(backtrace.found()),
+  toolkit_test_flags,
+  '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
+]
+
+fmt_tests = static_library(
+  'fmt_tests',
+  'buffers/lease_test.cpp',
+  cpp_args: test_flags + whole_fmt,
+  dependencies: [internals, doctest],
+  override_options: ['optimization=0'],
+  build_by_default: false,
+)
+
 tests = executable(
   'millpond-tests',
   command_tests,
@@ -23,7 +42,6 @@ tests = executable(
   'buffers/elements_test.cpp',
   'buffers/first_write_test.cpp',
   'buffers/growth_test.cpp',
-  'buffers/lease_test.cpp',
   'buffers/view_test.cpp',
   'cache/debug_test.cpp',
   'cache/hits_test.cpp',
@@ -84,16 +102,9 @@ tests = executable(
   'support/main.cpp',
   'support/rig.cpp',
   'toolkit/programs_test.cpp',
-  cpp_args: [
-    '-DMILLPOND_SOURCE="@0@"'.format(meson.project_source_root()),
-    '-DMILLPOND_CUDA_ROOT="@0@"'.format(cuda_root),
-    '-DMILLPOND_SANITIZED=@0@'.format(get_option('b_sanitize') != 'none'),
-    '-DMILLPOND_TOOLKIT_TESTS=@0@'.format(toolkit_tests.length() != 0 and has_runtime_programs),
-    '-DMILLPOND_HAS_BACKTRACE=@0@'.format(backtrace.found()),
-    toolkit_test_flags,
-    '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
-  ],
+  cpp_args: test_flags,
   dependencies: [internals, doctest, json, cccl_headers],
+  link_whole: fmt_tests,
   link_with: [cli_support, core],
   export_dynamic: true,
   override_options: ['optimization=0'],
