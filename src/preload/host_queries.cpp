@@ -65,7 +65,11 @@ void correct_on_host(void* data, CUpointer_attribute attribute, const HostBlock&
 CUresult host_flags(decltype(&cuMemHostGetFlags) real, unsigned* flags, void* pointer) {
   return as_driver([&] {
     const auto block = block_under(pointer);
-    return real(flags, block ? specimen_for(*block) : pointer);
+    const CUresult status = real(flags, block ? specimen_for(*block) : pointer);
+    // The driver packs small blocks together, and gives for each whether the first was portable.
+    if (status == CUDA_SUCCESS && block)
+      *flags = (*flags & ~unsigned{CU_MEMHOSTALLOC_PORTABLE}) | block->flags;
+    return status;
   });
 }
 

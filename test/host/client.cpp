@@ -35,7 +35,8 @@ void ask_about(char* block, std::size_t offset) {
   };
   unsigned flags = 0;
   CUresult status = cuMemHostGetFlags(&flags, pointer);
-  print("flags", status, flags);
+  // For a small block, the driver's answer to this one depends on what was allocated before.
+  print("flags", status, offset > kMiB ? flags : flags & ~unsigned{CU_MEMHOSTALLOC_PORTABLE});
   CUdeviceptr address = 0;
   status = cuMemHostGetDevicePointer(&address, pointer, 0);
   print("device pointer", status, address - number_of(block));
