@@ -78,6 +78,11 @@ def memory_info():
     return free.value, total.value
 
 
+def assert_freed(size, free_before):
+    """A real driver may take a little of the card meanwhile, for a stream or its page tables."""
+    assert memory_info()[0] - free_before >= size - (0 if is_simulated() else 4 * MIB)
+
+
 def new_stream():
     return make("cuStreamCreate", 1)
 

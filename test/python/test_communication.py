@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -39,7 +40,9 @@ def ucx(tmp_path_factory):
             UCX_HANDLE_ERRORS="bt",
             **variables,
         )
-        assert "UCX  ERROR" not in done.stderr, done.stderr
+        # UCX empties its cache of mappings at exit, when the driver has shut down (status 4).
+        too_late = r"cuDevicePrimaryCtxGetState.* code 4$"
+        assert not re.search(f"UCX  ERROR (?!{too_late})", done.stderr, re.M), done.stderr
         return json.loads(done.stdout)
 
     return transfer

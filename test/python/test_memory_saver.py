@@ -54,9 +54,10 @@ def test_tags_are_paused_alone_or_together(torch, saver):
     with millpond.region("not the saver's"):
         held.append(filled(torch, 4))
     saver.pause("unknown")
-    free = torch.cuda.mem_get_info()[0]
+    free = support.memory_info()[0]
     saver.pause(tag="default")
-    assert paused() == 2 and torch.cuda.mem_get_info()[0] - free >= 2 * SIZE
+    assert paused() == 2
+    support.assert_freed(2 * SIZE, free)
     saver.pause()
     assert paused() == 3
     saver.resume("weights")
@@ -94,9 +95,9 @@ def test_graphs_that_share_a_pool_are_paused(torch, saver):
     for graph in graphs:
         with saver.cuda_graph(cuda_graph=graph, pool=pool, tag="graphs"):
             address = scribble(torch, 4 * SIZE)
-    free = torch.cuda.mem_get_info()[0]
+    free = support.memory_info()[0]
     saver.pause("graphs")
-    assert torch.cuda.mem_get_info()[0] - free >= 4 * SIZE
+    support.assert_freed(4 * SIZE, free)
     saver.resume("graphs")
     graphs[1].replay()
     assert words_in(address, 4 * SIZE) == {1}

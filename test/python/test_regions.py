@@ -39,7 +39,7 @@ def test_a_pause_frees_the_device_and_a_resume_brings_the_contents_back():
     other = block(2)
     free = support.memory_info()[0]
     millpond.pause("kept")
-    assert support.memory_info()[0] - free >= SIZE
+    support.assert_freed(SIZE, free)
     assert words_in(other.address, SIZE) == {2}
     with pytest.raises(millpond.Error, match="it is paused"), millpond.region("kept"):
         block()

@@ -64,9 +64,9 @@ def test_a_graph_and_its_pool_come_back(torch, name, is_outermost):
         fill(result.data_ptr(), MIB, 2, torch.cuda.current_stream().cuda_stream)
         with millpond.outside():
             lasting = block(torch, 4 * MIB)
-    free = torch.cuda.mem_get_info()[0]
+    free = support.memory_info()[0]
     millpond.pause(name)
-    assert torch.cuda.mem_get_info()[0] - free >= 64 * MIB
+    support.assert_freed(64 * MIB, free)
     # Nor is the generator's state, which the capture made for all graphs, among the paused.
     assert millpond.stats().paused_bytes == MIB
     fill(lasting.data_ptr(), 4 * MIB, 3, 0)
