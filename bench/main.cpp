@@ -33,10 +33,18 @@ constexpr Parts kBasics = parts_of({Part::pair, Part::replay});
 constexpr Parts kMadeUp = parts_of({Part::churn, Part::fill});
 constexpr Parts kTwoThreads = parts_of({Part::cross_free, Part::no_stream, Part::pipeline});
 constexpr Parts kCommon = kBasics | kMadeUp | kTwoThreads;
+constexpr Parts kCurve = parts_of({Part::replay, Part::churn});
 
 constexpr auto kContenders = std::to_array<Contender>({
     {"millpond", "millpond", "attached", kCommon | parts_of({Part::limit, Part::crowd})},
     {"millpond, bare", "millpond", "bare", parts_of({Part::pair})},
+    // With the default, these give the curve of time against memory.
+    {"millpond, slack=0", "millpond", "slack=0", kCurve},
+    {"millpond, slack=15%", "millpond", "slack=15%", kCurve},
+    {"millpond, slack=20%", "millpond", "slack=20%", kCurve},
+    {"millpond, slack=50%", "millpond", "slack=50%", kCurve},
+    {"millpond, slack=200%", "millpond", "slack=200%", kCurve},
+    {"millpond, slack=none", "millpond", "slack=none", kCurve},
     {"millpond, buffers", "millpond", "buffers", parts_of({Part::buffers})},
     {"millpond, logging", "millpond", "logging", parts_of({Part::logging})},
     {"millpond, reading", "reading", "reading", parts_of({Part::reading})},

@@ -1,4 +1,4 @@
-// millpond at its default options, on attached streams and on bare handles.
+// millpond on attached streams and on bare handles, and with each slack of its curve.
 #include <malloc.h>
 
 #include <random>
@@ -15,8 +15,8 @@ namespace {
 
 using detail::kKiB;
 
-Options limited_to(Bytes limit) {
-  return Options::parse(limit != 0 ? detail::text("limit={}", limit) : "");
+Options limited_to(Bytes limit, const std::string& otherwise = "") {
+  return Options::parse(limit != 0 ? detail::text("limit={}", limit) : otherwise);
 }
 
 template <bool kBare>
@@ -25,7 +25,8 @@ class Millpond {
   using Handle = Block;
   using Exhausted = OutOfMemory;
 
-  explicit Millpond(const Setting& setting) : pool_{setting.context, limited_to(setting.limit)} {}
+  explicit Millpond(const Setting& setting)
+      : pool_{setting.context, limited_to(setting.limit, setting.options)} {}
 
   Block allocate(Bytes size, const Lane& lane) { return pool_.allocate(size, stream_of(lane)); }
   void free(const Block& block, Bytes /*size*/, const Lane& lane) {
@@ -121,7 +122,7 @@ void run(const Job& job) {
   measure_all<Millpond<false>>(job);
   measure_made_up<Millpond<false>>(job);
   measure_two_threads<Millpond<false>>(job);
-  if (job.wants(Part::churn)) {
+  if (job.wants(Part::churn) && job.options().empty()) {
     for (const Trace& trace : random_churns(job.quick)) measure_churn_under_limit(job, trace);
   }
   if (job.wants(Part::crowd)) measure_crowds(job);

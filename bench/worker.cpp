@@ -89,7 +89,8 @@ std::vector<Lane> make_lanes(const Job& job, std::size_t count) {
   for (Lane& lane : lanes) {
     detail::check(api.cuStreamCreate(&lane.handle, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
     lane.owner.reset(lane.handle, api.cuStreamDestroy);
-    if (job.variant == "attached") lane.attached = Stream::attach(job.context, lane.handle);
+    if (job.variant == "attached" || !job.options().empty())
+      lane.attached = Stream::attach(job.context, lane.handle);
   }
   return lanes;
 }

@@ -48,6 +48,10 @@ struct Job {
   std::vector<Trace> traces;
 
   [[nodiscard]] bool wants(Part part) const { return (parts & parts_of({part})) != 0; }
+  /// A variant of millpond may be named by its options.
+  [[nodiscard]] std::string options() const {
+    return variant.find('=') != std::string::npos ? variant : "";
+  }
 };
 
 /// Takes VARIANT DEVICE quick|full PARTS TRACE...
@@ -56,7 +60,7 @@ int run_worker(int argc, char** argv, const std::function<void(const Job&)>& run
 /// Sends one figure to the parent.
 void emit(std::string_view measure, double value);
 
-/// A non-blocking stream. It is attached only for millpond's attached variant.
+/// A non-blocking stream. It is attached only for millpond, and not for its bare variant.
 struct Lane {
   std::shared_ptr<CUstream_st> owner;
   CUstream_st* handle = nullptr;

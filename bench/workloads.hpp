@@ -15,7 +15,8 @@ namespace millpond::bench {
 
 struct Setting {
   Context context;
-  Bytes limit = 0;  ///< 0 for none.
+  Bytes limit = 0;      ///< 0 for none.
+  std::string options;  ///< For millpond alone.
 };
 
 template <typename Allocator>
@@ -45,7 +46,7 @@ class Replay {
   Replay(const Job& job, const Trace& trace, Bytes limit = 0)
       : trace_{trace},
         lanes_{make_lanes(job, trace.streams)},
-        allocator_{Setting{job.context, limit}},
+        allocator_{Setting{job.context, limit, job.options()}},
         blocks_(trace.slots) {}
 
   /// Nanoseconds a call.
