@@ -118,6 +118,7 @@ spdlog_headers = dependency('spdlog', version: '>=1.10', include_type: 'system')
 # The command has these two inside it, so that it starts on a machine that lacks them.
 want_static = get_option('static_dependencies')
 parsers = {}
+sources_with_notices = []
 foreach name, package : {'zstd': 'libzstd', 'simdjson': 'simdjson'}
   installed = dependency(package, include_type: 'system', required: false, allow_fallback: false)
   found = installed
@@ -136,6 +137,7 @@ foreach name, package : {'zstd': 'libzstd', 'simdjson': 'simdjson'}
       folder = run_command(python, '-c', find_wheel, check: false).stdout().strip()
     endif
     if fs.is_file(folder / 'simdjson.cpp')
+      sources_with_notices += folder / 'simdjson.cpp'
       found = declare_dependency(
         compile_args: '-isystem' + folder,
         link_with: static_library('simdjson', folder / 'simdjson.cpp', dependencies: threads),
@@ -169,6 +171,7 @@ backtrace = cpp.find_library(
   'backtrace', has_headers: backtrace_header, static: true, required: get_option('backtrace'),
 )
 if backtrace.found()
+  sources_with_notices += fs.is_absolute(backtrace_header) ? backtrace_header : []
   backtrace = declare_dependency(
     compile_args: ['-DMILLPOND_BACKTRACE_HEADER="backtrace.h"'] + backtrace_folder,
     dependencies: backtrace,

@@ -269,6 +269,18 @@ preload_dep = declare_dependency(
 )
 meson.override_dependency('millpond-preload', preload_dep)
 
+notices = meson.current_build_dir() / 'THIRD_PARTY_NOTICES.txt'
+lacking = run_command(
+  find_program('package/notices.py'), notices, meson.global_source_root() / 'subprojects',
+  sources_with_notices,
+  check: true,
+).stdout().split()
+if lacking.length() != 0
+  warning('Found no licence file for', ', '.join(lacking) + '. Before you distribute this build,',
+          'add the text to', notices)
+endif
+install_data(notices, install_dir: wheel ? package_dir : get_option('datadir') / 'doc/millpond')
+
 if not wheel
   subdir('package')
 endif

@@ -25,6 +25,8 @@ TEST_CASE("the installed tree works from wherever it is moved") {
                        cp -r '{}' consumer; "an odd place/bin/millpond" info --device sim)sh",
                     built(""), source_path("test/package/consumer")),
                "Simulated GPU");
+  check_script(folder, "cat 'an odd place/share/doc/millpond/THIRD_PARTY_NOTICES.txt'",
+               "gabime/spdlog");
   check_script(folder,
                enter + text(R"("$P/bin/millpond" run --summary --device sim -- {} routes 2>&1)",
                             built("test/preload/client")),

@@ -61,6 +61,10 @@ def test_a_wheel_from_a_git_url_has_everything_inside(tmp_path):
     files = [path.relative_to(built) for path in built.rglob("*") if path.is_file()]
     assert [path for path in files if not (package / path).exists()] == []
     assert beyond_the_runtimes(package) == set()
+    notices = (package / "THIRD_PARTY_NOTICES.txt").read_text().split("\n==== ")
+    for name in ("fmt", "spdlog", "CLI11", "json", "simdjson", "zstd"):
+        (notice,) = (each for each in notices if f"/{name} (" in each.splitlines()[0])
+        assert "copyright" in notice.lower()
 
     code = "import millpond; print(millpond.install(), millpond._native.library_path())"
     assert inside("python", "-c", code).startswith(f"() {package}/lib/")
