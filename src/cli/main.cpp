@@ -8,6 +8,7 @@
 #include "api/options.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "cli/json_help.hpp"
 #include "millpond/error.hpp"
 #include "millpond/version.h"
 
@@ -85,7 +86,8 @@ int dispatch(int argc, char** argv) {
       ->type_name("N");
   replay->footer(options_help() +
                  "Exit status: 0 success, 1 an allocation failed, 2 bad input or no device,\n"
-                 "3 corruption or a driver failure.");
+                 "3 corruption or a driver failure.\n" +
+                 kReplayFields);
 
   CLI::App* report = app.add_subcommand("report", "Say where the memory went");
   report
@@ -111,9 +113,11 @@ int dispatch(int argc, char** argv) {
               "The exit status is the program's; 126 or 127 if it could not be started.");
 
   CLI::App* info = app.add_subcommand("info", "List the devices, and check what Python needs");
+  info->footer(kInfoFields);
 
   int pid = 0;
   CLI::App* top = app.add_subcommand("top", "Show who holds what, in all of your processes");
+  top->footer(kTopFields);
   CLI::App* trim = app.add_subcommand("trim", "Have a running process release its idle memory");
   CLI::App* snapshot = app.add_subcommand("snapshot", "Report on a running process");
   snapshot->add_option("--html", report_arguments.html, "Also write a self-contained page")

@@ -103,5 +103,11 @@ static_assert(sizeof(AlignedBuffer<char>) == 72 && sizeof(DeviceBytes) == 72);
 static_assert(sizeof(DeviceBox) == 40 && sizeof(DeviceBuffer<char>) == 112);
 static_assert(sizeof(Pool) == 16 && sizeof(Stream) == 16 && sizeof(Context) == 16);
 static_assert(sizeof(Options) == 16 && sizeof(Snapshot) == 16 && sizeof(Tag) == 4);
+static_assert(sizeof(Event) == 16 && sizeof(Borrowed) == 16 && sizeof(CurrentContext) == 16);
+static_assert(sizeof(millpond::Region) == 16 && sizeof(millpond::Region::Stay) == 8);
+static_assert(sizeof(HostPool) == 16 && sizeof(HostBuffer<char>) == 40);
+static_assert(sizeof(StreamRef) == 16 && sizeof(BufferView<char>) == 24);
+static_assert(sizeof(StreamPriorities) == 8 && sizeof(LoanHandle) == 64);
+static_assert(sizeof(DeviceDescription) == sizeof(std::string) + 24);
 
 }  // namespace millpond::test
