@@ -1,4 +1,6 @@
 // Fills device memory with a value of any size, using no kernel.
+//
+// A kernel needs a module, and loading one waits for the device.
 #include <algorithm>
 #include <cstring>
 #include <span>

@@ -1,4 +1,7 @@
 // The first contents of a buffer whose constructor was given no stream.
+//
+// They are written on a stream of ours. On the default stream the write would race with other
+// streams, and waiting for it would wait for the program's work.
 #pragma once
 
 #include <functional>

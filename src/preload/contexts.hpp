@@ -12,7 +12,8 @@ struct Served {
   ContextPtr context;  ///< Borrowed, so that it ends when the program means it to.
   PoolCore* pool = nullptr;
   Bytes alignment = kGrain;
-  /// Never has work. The context's plain allocations are this stream's, and end with it.
+  /// Never has work. The context's plain allocations are this stream's, and end with it. Since
+  /// cuMemFree waits, they are ready for every stream with no fence.
   std::unique_ptr<Attachment> idle;
   TimelinePtr everyone;
   OwnedEvent marker;  ///< For recording on the legacy stream. Nothing waits for it.

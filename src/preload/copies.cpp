@@ -1,4 +1,7 @@
 // Bounds under debug=guard, and copies that touch another device's pages.
+//
+// Such a copy runs in that device's context, or as a peer copy. Granting access instead would slow
+// every later page and free, and some devices cannot have it.
 #include "preload/copies.hpp"
 
 #include "api/stream_use.hpp"

@@ -24,6 +24,7 @@ constexpr std::uint64_t kPerThreadStream = 2;
 std::atomic<bool> g_serving_nothing{false};
 std::array<std::atomic<Forward>, kHookCount> g_targets{};
 
+/// It is opened and not contained, so that a program that also links it gets the same pools.
 void* open_library() {
   constexpr const char* kName = "libmillpond.so.0";
   if (void* library = dlopen(kName, RTLD_NOW | RTLD_LOCAL)) return library;

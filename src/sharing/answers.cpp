@@ -1,4 +1,6 @@
 // Describing the pools, and giving up their idle memory.
+//
+// A description is a log, so that the command needs no second reader.
 #include "sharing/answers.hpp"
 
 #include <thread>

@@ -1,4 +1,10 @@
 // Reads allocation traces in RMM's CSV log format, with millpond's further columns.
+//
+// It accepts a byte-order mark, any line ending, a title before the data, semicolons or tabs,
+// quotes, reordered or extra columns, a repeated or missing header, and RMM's format up to 0.14.
+// If the first row has no time, a report counts in lines. It skips and reports a cut-off last line,
+// a free with no allocation, and other programs' lines. It refuses damaged rows, sizes that a
+// spreadsheet rounded or grouped, UTF-16 and gzip.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The rules behind a report's advice. docs/command.md lists their thresholds.
+// The rules behind a report's advice, each with its threshold.
 #include "cli/report/advice.hpp"
 
 #include "base/text.hpp"

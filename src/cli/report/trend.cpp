@@ -1,4 +1,4 @@
-// Compares the fifths of a job. docs/command.md has the rule.
+// Compares the fifths of a job.
 #include "cli/report/trend.hpp"
 
 #include <array>

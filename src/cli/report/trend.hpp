@@ -1,4 +1,10 @@
 // Whether a job's live memory keeps rising, and whose does.
+//
+// The job is split into fifths by its allocations, each with its lowest and highest live memory.
+// Memory keeps rising if one of those rose in every fifth after the second, and the lowest rose in
+// all by 32 MiB and a tenth of the peak. A line grew if its own memory did so, by 4 MiB and a
+// thousandth of the peak. A long job's second half is also judged alone. With under 50 samples the
+// rule is adapted, and the verdict may be unknown.
 #pragma once
 
 #include <optional>
