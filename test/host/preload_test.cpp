@@ -1,4 +1,6 @@
 // An unmodified program's page-locked memory, under millpond run.
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "support/files.hpp"
 #include "support/rig.hpp"

@@ -1,4 +1,5 @@
 // A seeded walk through the driver's and the runtime's calls gets the same answers with millpond.
+#include <algorithm>
 #include <future>
 #include <regex>
 #include <set>
