@@ -69,7 +69,7 @@ TEST_CASE("it builds as a subproject from a git URL") {
       git -C origin -c user.name=test -c user.email=test@example.invalid commit -qm all
       mkdir consumer/subprojects
       printf '[wrap-git]\nurl = file://%s/origin\nrevision = main\n' "$PWD" > consumer/subprojects/millpond.wrap
-      meson setup b consumer --buildtype=plain --unity=on -Dunity_size=12 --force-fallback-for=millpond -Dmillpond:toolkit_root='{1}'
+      meson setup b consumer --buildtype=plain --unity=on -Dunity_size=24 --force-fallback-for=millpond -Dmillpond:toolkit_root='{1}'
       ninja -C b consumer unmodified; b/unmodified
       LD_LIBRARY_PATH={2} b/consumer)sh",
                     source_path(""), MILLPOND_CUDA_ROOT, built("src/sim")),

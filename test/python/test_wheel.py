@@ -46,7 +46,7 @@ def test_a_wheel_from_a_git_url_has_everything_inside(tmp_path):
     place = tmp_path / "an odd place"
     run(sys.executable, "-m", "venv", "--without-pip", place)
     pip = (sys.executable, "-m", "pip")
-    options = ("unity=on", "unity_size=12", "optimization=0")
+    options = ("unity=on", "unity_size=24", "optimization=0")
     quickly = [f"--config-settings=setup-args=-D{each}" for each in options]
     run(*pip, "wheel", "--no-cache-dir", *quickly, f"git+file://{origin}", cwd=tmp_path)
     shutil.rmtree(origin)
