@@ -145,7 +145,11 @@ int dispatch(int argc, char** argv) {
   char** const dashes = argc > 1 && argv[1] == std::string_view{"run"}
                             ? std::find(argv, end, std::string_view{"--"})
                             : end;
-  if (argc > 1) refuse_slips(app, {argv + 1, dashes});
+  if (argc <= 1) {
+    std::cerr << app.help();
+    return kBadInput;
+  }
+  refuse_slips(app, {argv + 1, dashes});
   try {
     app.parse(static_cast<int>(dashes - argv), argv);
   } catch (const CLI::ParseError& error) {

@@ -106,8 +106,8 @@ TEST_CASE("bad input exits with 2, a message, and no output") {
   refused(replay(good.path(), "--fast"), "--fast");
   refused(replay(good.path(), "--limit=1G"), "write --conf limit=VALUE");
   refused(run_shell(command() + " run --summary --log x -- true"), "write --conf log=VALUE");
+  refused(run_shell(command()), "Say where the memory went");
   refused(run_shell(command() + " repot x"), "'repot' is no command");
-  refused(run_shell(command()), "subcommand");
   // No driver, or no device: it never falls back to the simulated one.
   refused(run_shell("CUDA_VISIBLE_DEVICES=-1 " + command() + " replay " + good.path()),
           "NVIDIA driver");
