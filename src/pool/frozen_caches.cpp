@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "pool/loan.hpp"
 #include "pool/miss.hpp"
 #include "store/region_pages.hpp"
 #include "store/tidy.hpp"
@@ -195,6 +196,7 @@ Outcome FrozenCaches::try_refill(StoreLock& lock, const ContextPtr& context,
   Budget& budget = store.budget();
   drain(lock, nullptr, Fences::first, outstanding);
   for (const CachePtr& cache : caches_) {
+    free_absent_forsaken(*cache);
     const std::lock_guard cache_lock{*cache};
     give_up_idle_pages(store, *cache);
   }
@@ -210,8 +212,9 @@ Outcome FrozenCaches::try_refill(StoreLock& lock, const ContextPtr& context,
       budget.slack().overshoot(store.read(), paused_bytes(), plan.created_bytes);
   store.release(std::max(std::min(plan.created_bytes, past_slack),
                          excess(plan.created_bytes, budget.room(store.counters().held))));
+  const Bytes held = store.counters().held;
   lock.clear();
-  lock.look_at_device(*context);
+  if (store.counters().held < held) lock.look_at_device(*context);
   const Bytes room = budget.room(store.counters().held);
   list_pending_ranges(store, Fences::first, outstanding);
   if (plan.created_bytes > room) return what_is_short(store, room);

@@ -13,6 +13,15 @@ void require_on_device(StreamCache& home, Address block) {
     fail(ErrorCode::not_supported, "cannot lend {:#x}: it overflowed to host memory", block);
 }
 
+bool is_absent(const std::set<Range>& absent, const Record& block) {
+  Address at = block.address;
+  auto page = absent.upper_bound({at});
+  if (page != absent.begin()) --page;
+  for (; page != absent.end() && page->begin <= at && at < block.address + block.size(); ++page)
+    raise_to(at, page->end);
+  return at >= block.address + block.size();
+}
+
 }  // namespace
 
 Lendable lendable(PoolCore& pool, const BlockRef& block) {
@@ -65,6 +74,18 @@ Loan::Loan(PoolCore& pool, const BlockRef& block) : scope_{pool.store().scopes()
   if (bytes_.size() == 0 || !home->add_graph(block, scope_, is_shareable ? nullptr : was_returned_))
     fail(ErrorCode::invalid_value, "its owner has freed the block");
   pages_ = std::move(pages);
+}
+
+void free_absent_forsaken(StreamCache& cache) noexcept {
+  std::unique_lock lock{cache};
+  PendingBlocks& pending = cache.pending();
+  for (auto next = pending.forsaken().begin(); next != pending.forsaken().end();) {
+    const auto block = next++;
+    if (is_absent(cache.pause().absent, cache.heap().records()[block->record]))
+      pending.take_forsaken(block, pending.ready());
+  }
+  lock.unlock();
+  cache.advance_pending({});  // Settles those that are ready.
 }
 
 }  // namespace millpond::detail

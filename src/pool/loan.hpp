@@ -37,4 +37,8 @@ class Loan {
   Range bytes_;
 };
 
+/// Frees a paused cache's forsaken blocks that lie wholly on absent pages. All that their borrowers
+/// can reach has left the pool. Needs the pool's lock, and takes the cache's.
+void free_absent_forsaken(StreamCache& cache) noexcept;
+
 }  // namespace millpond::detail

@@ -7,11 +7,13 @@
 
 #include "base/text.hpp"
 #include "driver/context_use.hpp"
+#include "pool/loan.hpp"
 #include "preload/causes.hpp"
 #include "preload/hooks.hpp"
 #include "preload/host_memory.hpp"
 #include "preload/streams.hpp"
 #include "sharing/borrowing.hpp"
+#include "store/tidy.hpp"
 
 namespace millpond::detail {
 namespace {
@@ -129,7 +131,15 @@ void retire_blocks_of(const Served& served) {
   // The other backings would need a context, and give out the driver's addresses anyway.
   if (pool.settings().backing != BackingKind::vmm) return;
   pool.trimmer().trim(0, {});
-  const StoreLock lock{pool.store(), Turn::none};
+  StoreLock lock{pool.store(), Turn::shared};
+  // A trim leaves these alone if nothing is held, and their addresses would come free later.
+  std::vector<CachePtr> paused = caches_in(lock->caches().all());
+  std::erase_if(paused, [](const CachePtr& cache) { return !cache->pause().is_paused; });
+  for (const CachePtr& cache : paused) {
+    collect_blocks(lock, *cache, kAll);
+    free_absent_forsaken(*cache);
+  }
+  dismiss(*lock, paused);
   for (const Range& range : retired) lock->backing().retire(range);
 }
 

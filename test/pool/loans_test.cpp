@@ -3,6 +3,7 @@
 #include "pool/pools.hpp"
 #include "python/bridge.hpp"
 #include "support/hooks.hpp"
+#include "support/regions.hpp"
 
 namespace millpond::test {
 namespace {
@@ -10,6 +11,8 @@ namespace {
 std::optional<Loan> loan_of(const Pool& pool, const Block& block) {
   return std::optional<Loan>{std::in_place, *Access::inside(pool).core, Access::ref(block)};
 }
+
+void hang_up_on(const Pool& pool, const Block& block) { loan_of(pool, block).reset(); }
 
 }  // namespace
 
@@ -95,6 +98,40 @@ TEST_CASE("the end of a private pool's captures does not end its loans") {
   pool.deallocate(block);
   bridge::end_captures(pool);
   CHECK(!overlap(pool.allocate(2 * kMiB, stream), block));
+}
+
+TEST_CASE("a block whose borrower hung up, and that is freed, needs no room at the resume") {
+  const Rig rig;
+  const Pool pool = rig.pool("limit=128MiB");
+  const Stream stream{rig.gpu};
+  const NamedRegion region{pool, "lent"};
+  const Block kept = allocate_in(region, pool, 4 * kMiB, stream);
+  const std::array lent{allocate_in(region, pool, 96 * kMiB, stream),
+                        allocate_in(region, pool, 512, stream)};
+  rig.fill(kept, 1, stream);
+  for (const Block& block : lent) hang_up_on(pool, block);
+  region.pause();
+  for (const Block& block : lent) pool.deallocate(block, stream);
+  static_cast<void>(pool.allocate(96 * kMiB, stream));
+  region.resume();
+  CHECK(pool.stats().pinned_bytes == 0);
+  rig.expect(kept, 1, stream);
+  CHECK(rig.mismatch() == 0);
+  validate(pool);
+}
+
+TEST_CASE("such a block is not reused if its page stayed during the pause") {
+  const Rig rig;
+  const Pool pool = rig.pool("limit=2MiB");
+  const NamedRegion region{pool, "late"};
+  static_cast<void>(pool.allocate(512 * kKiB));
+  const Block lent = allocate_in(region, pool, 256 * kKiB);
+  hang_up_on(pool, lent);
+  region.pause();
+  pool.deallocate(lent);
+  region.resume();
+  CHECK(!overlap(lent, allocate_in(region, pool, 256 * kKiB)));
+  CHECK(pool.stats().pinned_bytes >= lent.size());
 }
 
 TEST_CASE("under random loans and hang-ups, no block gets bytes that a borrower may have") {

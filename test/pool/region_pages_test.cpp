@@ -268,4 +268,15 @@ TEST_CASE("a trim releases the host's copy of a region that ended while it was p
   CHECK(default_host_pool().stats().held_bytes == before);
 }
 
+TEST_CASE("a resume that releases nothing looks at the device once") {
+  const Rig rig;
+  const Pool pool = rig.pool();
+  const NamedRegion region{pool, "cache", Contents::discard};
+  static_cast<void>(allocate_in(region, pool, 8 * kMiB));
+  region.pause();
+  const std::string calls = calls_made_by([&] { region.resume(); });
+  CHECK(contains(calls, "cuMemGetInfo"));
+  CHECK(calls.find("cuMemGetInfo") == calls.rfind("cuMemGetInfo"));
+}
+
 }  // namespace millpond::test
