@@ -39,6 +39,7 @@ class Observer {
   void start(const DeviceInfo& device, const std::string& options);
   void finish();
 
+  [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
   [[nodiscard]] bool has_started() const noexcept { return has_started_; }
   /// Once it has started.
   [[nodiscard]] const PoolIdentity& identity() const noexcept { return identity_; }

@@ -84,7 +84,9 @@ bool Overflow::place(const Order& order) {
 }
 
 void release_overflow(Store& store, Observer& observer, Deadline deadline) {
-  if (StoreLock{store, Turn::none}->overflow().counters().held == 0) return;
+  if (observer.settings().overflow.bytes == 0 ||
+      StoreLock{store, Turn::none}->overflow().counters().held == 0)
+    return;
   for (int waits = 0;; ++waits) {
     Outstanding outstanding;
     {

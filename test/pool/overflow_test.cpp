@@ -1,5 +1,10 @@
 // Blocks that get host pages when the device has none.
+#include "pool/overflow.hpp"
+
+#include <future>
+
 #include "base/text.hpp"
+#include "pool/pools.hpp"
 #include "support/hooks.hpp"
 
 namespace millpond::test {
@@ -112,6 +117,17 @@ TEST_CASE("with no host pages to be had, the failure is the usual one") {
     check_error(ErrorCode::out_of_memory, "the limit is", [&] { return pool.allocate(16 * kMiB); });
     CHECK(contains(warnings.lines.at(0), "no host pages"));
   }
+}
+
+TEST_CASE("with overflow off, looking for its pages takes no lock") {
+  const Rig rig;
+  const Pool pool = rig.pool();
+  PoolCore& core = *Access::inside(pool).core;
+  std::future<void> looked;
+  const StoreLock lock{core.store(), Turn::none};
+  looked =
+      std::async(std::launch::async, [&] { release_overflow(core.store(), core.observer(), {}); });
+  CHECK(looked.wait_for(std::chrono::seconds{10}) == std::future_status::ready);
 }
 
 TWO_DEVICE_TEST("a peer reaches blocks that overflowed before and after it was given access") {
