@@ -25,8 +25,9 @@ std::optional<Ownership::Found> Ownership::find(Address address, Index cache, Ma
     const Record* record = home->record_of({address});
     if (record == nullptr && match == Match::inside) record = home->record_around(address);
     if (record != nullptr) {
-      return Found{record->address, record->size(),
-                   std::uint64_t{cache + 1} << 32U | record->serial, is_whole, home->timeline()};
+      return Found{
+          record->address, record->size(),   std::uint64_t{cache + 1} << 32U | record->serial,
+          is_whole,        home->timeline(), home->rules().on_host};
     }
   }
   // Memory from cuMemAlloc went with its context, and the driver may have given the address out

@@ -22,6 +22,7 @@ class Ownership {
     std::uint64_t id = 0;   ///< Of this allocation and no other.
     bool is_whole = false;  ///< A cuMemAlloc of its own.
     TimelinePtr stream;
+    bool is_on_host = false;
   };
   enum class Match : bool { start, inside };
   /// Empty if the pool's memory there went with its context. `cache` is from the AddressMap.

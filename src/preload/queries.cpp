@@ -1,6 +1,7 @@
 // The hooks that describe memory, and answer for the program's own blocks.
 #include "api/defaults.hpp"
 #include "base/text.hpp"
+#include "driver/context_use.hpp"
 #include "preload/accounts.hpp"
 #include "preload/contexts.hpp"
 #include "preload/hooks.hpp"
@@ -9,6 +10,42 @@
 
 namespace millpond::detail {
 namespace {
+
+// CU_CTX_SYNC_MEMOPS, for which headers before CUDA 12.1 have no name.
+constexpr unsigned kContextSyncsMemops = 0x80;
+
+/// Of the current context, or 0.
+unsigned context_flags() {
+  const auto get =
+      reinterpret_cast<CUresult (*)(unsigned*)>(symbol_in(api().library, "cuCtxGetFlags"));
+  unsigned flags = 0;
+  return get != nullptr && get(&flags) == CUDA_SUCCESS ? flags : 0;
+}
+
+/// Pages cannot have SYNC_MEMOPS, but a context can, for all memory. This gives it to each that is
+/// known to reach the block. False if the driver cannot.
+bool sync_memops_in_contexts_of(const Located& block) {
+  const auto set =
+      reinterpret_cast<CUresult (*)(unsigned)>(symbol_in(api().library, "cuCtxSetFlags"));
+  std::vector<ContextPtr> contexts = block.pool->binding().peers();
+  contexts.push_back(whole_of(block.stream->context()));
+  if (CUcontext current = current_context()) contexts.push_back(DriverContext::borrow(current));
+  return set != nullptr && std::ranges::all_of(contexts, [&](const ContextPtr& context) {
+           const ContextUse use{*context};
+           if (!use) return true;
+           const ContextScope scope{context->handle()};
+           const unsigned flags = context_flags();
+           return (flags & kContextSyncsMemops) != 0 ||
+                  set(flags | kContextSyncsMemops) == CUDA_SUCCESS;
+         });
+}
+
+bool context_syncs_memops(const DriverContext& context) {
+  const ContextUse use{context};
+  if (!use) return false;
+  const ContextScope scope{context.handle()};
+  return (context_flags() & kContextSyncsMemops) != 0;
+}
 
 /// Replaces what the driver said of the page or the segment.
 void correct(void* data, CUpointer_attribute attribute, const Located& block) {
@@ -25,10 +62,14 @@ void correct(void* data, CUpointer_attribute attribute, const Located& block) {
       store<CUcontext>(data, pool ? nullptr : block.stream->context()->handle());
     } else if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE) {
       store<CUmemoryPool>(data, pool.value_or(nullptr));
-    } else if (!pool && StoreLock{block.pool->store(), Turn::none}->backing().exports_pages()) {
+    } else if (!pool && !block.is_on_host &&
+               StoreLock{block.pool->store(), Turn::none}->backing().exports_pages()) {
       store(data, true);
     }
   }
+  if (attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && !block.is_whole &&
+      context_syncs_memops(block.stream->context()->whole()))
+    store(data, true);
   // Which pages lie under a block depends on the pool's history. The driver has one mapping there.
   if (block.pool->settings().backing == BackingKind::vmm) {
     const Bytes granule = block.pool->store().backing().granule();
@@ -156,6 +197,9 @@ CUresult set_pointer_attribute(decltype(&cuPointerSetAttribute) real, const void
     const CUresult status =
         real(value, attribute, block && block->address == 0 ? kNowhere : address);
     if (status != CUDA_ERROR_NOT_SUPPORTED || !block || block->is_whole) return status;
+    // A context keeps the flag, since its other blocks may need it.
+    if (*static_cast<const unsigned char*>(value) == 0 || sync_memops_in_contexts_of(*block))
+      return CUDA_SUCCESS;
     if (static std::atomic<bool> said{false}; !said.exchange(true)) {
       warn(text("the driver sets no SYNC_MEMOPS on memory from backing={}; run with backing=direct",
                 name_of(block->pool->settings().backing)));

@@ -27,9 +27,12 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s
 }
 // NOLINTEND(performance-no-int-to-ptr)
 
-/// It keeps no value.
-CUresult cuCtxSetFlags(unsigned /*flags*/) {
-  return enter(__func__, [&](Machine& m) { m.current(); });
+CUresult cuCtxGetFlags(unsigned* flags) {
+  return enter(__func__, [&](Machine& m) { *flags = m.current().flags; });
+}
+
+CUresult cuCtxSetFlags(unsigned flags) {
+  return enter(__func__, [&](Machine& m) { m.current().flags = flags; });
 }
 
 CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties,

@@ -37,6 +37,7 @@ struct Context {
   std::map<std::uint64_t, StreamPtr> per_thread;
   std::set<std::uint64_t> blocking;  ///< The ids of the streams that order with the legacy one.
   Context* primary = nullptr;  ///< Set for a green context, all of whose streams are non-blocking.
+  unsigned flags = 0;          ///< They change nothing.
 
   /// Where memory and events belong.
   Context& whole() { return primary != nullptr ? *primary : *this; }

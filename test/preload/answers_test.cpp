@@ -22,8 +22,6 @@ struct Excuse {
 constexpr std::array kExcuses{
     Excuse{"a copy or fill past", "transfer [a-z-]+ (past|freed)-", "debug=guard"},
     Excuse{"legacy IPC", "ipc (async|pooled)"},
-    Excuse{"setting `SYNC_MEMOPS`", "set sync-memops (plain|pitched|async|pooled)",
-           "backing=direct"},
     Excuse{
         "the pointer attributes for",
         "attribute (ipc-capable|rdma-capable|decompress|sync-memops) (plain|pitched|async|pooled)"},

@@ -131,6 +131,8 @@ class Gate {
 
 // client_copies.cpp
 void stay_in_bounds();
+void export_past_a_limit_of_8_mib();
+void synchronize_memory_operations();
 /// With no peer access enabled. Unless `linked`, the simulated devices could have none.
 void copy_between_devices(bool linked);
 void disable_peer_access_twice();
@@ -156,6 +158,7 @@ void free_plainly_beside_a_green_context();
 void end_untidily();
 void fork_children(bool while_allocating);
 void reset_again_and_again();
+void reset_during_a_pause();
 void use_own_contexts();
 void use_many_threads();
 void use_a_peer();

@@ -119,6 +119,37 @@ void copy_between_devices(bool linked) {
   if (!linked) EXPECT(status != CUDA_SUCCESS && simulator()->take_violations().size() == 1);
 }
 
+void export_past_a_limit_of_8_mib() {
+  for (const bool fits : {true, false}) {
+    const CUdeviceptr block = allocate(6 * kMiB);
+    unsigned capable = 0;
+    OK(cuPointerGetAttribute(&capable, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, block));
+    CUipcMemHandle handle{};
+    EXPECT((capable != 0) == fits);
+    EXPECT((cuIpcGetMemHandle(&handle, block) == CUDA_SUCCESS) == fits);
+  }
+}
+
+void synchronize_memory_operations() {
+  constexpr unsigned kSyncMemops = 0x80;
+  const auto flags = [] {
+    unsigned value = 0;
+    OK(cuCtxGetFlags(&value));
+    return value;
+  };
+  const auto set_flags = reinterpret_cast<CUresult (*)(unsigned)>(dlsym(driver(), "cuCtxSetFlags"));
+  OK(set_flags(CU_CTX_SCHED_YIELD));
+  const unsigned before = flags();
+  const CUdeviceptr block = allocate(kMiB);
+  for (const unsigned on : {0U, 1U}) {
+    OK(cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, block));
+    EXPECT(flags() == (before | on * kSyncMemops));
+    unsigned is_on = 0;
+    OK(cuPointerGetAttribute(&is_on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, block));
+    EXPECT(is_on == on);
+  }
+}
+
 void disable_peer_access_twice() {
   CUcontext owner = enter_primary(0);
   allocate(kMiB);

@@ -87,6 +87,22 @@ void reset_again_and_again() {
   }
 }
 
+void reset_during_a_pause() {
+  void* const library = dlopen("libmillpond.so.0", RTLD_NOW | RTLD_NOLOAD);
+  const auto call = [library]<typename... Arguments>(const char* name, Arguments... arguments) {
+    EXPECT(reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name))(arguments...) == 0);
+  };
+  call("millpond_enter_region", "weights", 0U);
+  const std::array old{allocate(64 * kMiB), allocate(512)};
+  call("millpond_leave_region");
+  call("millpond_pause", "weights", 0U);
+  OK(cuDevicePrimaryCtxReset(0));
+  enter_primary();
+  call("millpond_resume", "weights");
+  for (int i = 0; i < 4; ++i) allocate(64 * kMiB), allocate(512);
+  for (const CUdeviceptr address : old) EXPECT(cuMemFree(address) == CUDA_ERROR_INVALID_VALUE);
+}
+
 void use_own_contexts() {
   CUcontext first = enter_new_context();
   allocate(2048 * kMiB);

@@ -151,7 +151,16 @@ CONTRACT_TEST("a forked child's frees do nothing, and its allocations fail") {
 
 CONTRACT_TEST("a reset frees the context's blocks, and a late free of one harms nothing") {
   CHECK(client("reset").out.empty());
+  client("paused-reset");
   if (g_simulator != nullptr) client("reset", "--conf backing=mempool");
+}
+
+CONTRACT_TEST("a block says that it can be exported unless it overflowed") {
+  client("overflow", "--conf limit=8MiB,overflow=64MiB");
+}
+
+CONTRACT_TEST("SYNC_MEMOPS on a pooled block sets its context's flag, and keeps the others") {
+  CHECK(client("sync-memops").err.empty());
 }
 
 CONTRACT_TEST("a context's blocks end with it, and the pool makes no context of its own") {
