@@ -2,13 +2,10 @@
 #include "driver/registrations.hpp"
 
 #include <dlfcn.h>
-#include <execinfo.h>
 #include <link.h>
 
-#include <algorithm>
 #include <array>
 #include <climits>
-#include <span>
 #include <string_view>
 #include <utility>
 
@@ -17,21 +14,6 @@ namespace {
 
 using AnnounceUnmap = void (*)(CUdeviceptr, std::size_t);
 std::atomic<AnnounceUnmap> g_announce_to_ucx{nullptr};
-
-/// Whether `test` holds for a loaded library of that name. It runs under a lock of the loader's.
-template <typename Test>
-bool any_library_named(std::string_view stem, Test test) {
-  auto visit = [&](const dl_phdr_info& object) {
-    std::string_view name = object.dlpi_name;
-    name.remove_prefix(name.rfind('/') + 1);
-    // A wheel's copy has a dash and a hash after its name.
-    return name.substr(0, name.find_first_of(".-")) == stem && test(object);
-  };
-  const auto call = [](dl_phdr_info* object, std::size_t /*size*/, void* data) {
-    return (*static_cast<decltype(visit)*>(data))(*object) ? 1 : 0;
-  };
-  return dl_iterate_phdr(call, &visit) != 0;
-}
 
 template <auto kCall, typename... Rest>
 struct Announced {
@@ -50,30 +32,20 @@ struct Announced {
 
 }  // namespace
 
-bool is_called_by_a_transport() {
-  std::array<void*, 48> room{};
-  const auto depth = static_cast<std::size_t>(backtrace(room.data(), room.size()));
-  const auto has_a_frame = [frames = std::span{room}.first(depth)](const dl_phdr_info& object) {
-    for (const auto& segment : std::span{object.dlpi_phdr, object.dlpi_phnum}) {
-      const auto is_inside = [&](const void* frame) {
-        const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(frame) - object.dlpi_addr;
-        return segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz;
-      };
-      if (std::ranges::any_of(frames, is_inside)) return true;
-    }
-    return false;
-  };
-  return std::ranges::any_of(
-      std::array{"libuct_cuda", "libfabric", "libmpi"},
-      [&](const char* stem) { return any_library_named(stem, has_a_frame); });
+bool is_library(std::string_view path, std::string_view stem) noexcept {
+  path.remove_prefix(path.rfind('/') + 1);
+  // A wheel's copy has a dash and a hash after its name.
+  return path.substr(0, path.find_first_of(".-")) == stem;
 }
 
 void look_for_ucx() noexcept {
   std::array<char, PATH_MAX> path{};
-  const auto copy_path = [&](const dl_phdr_info& object) {
-    return std::string_view{object.dlpi_name}.copy(path.data(), path.size() - 1) != 0;
+  const auto copy_if_ucm = [](dl_phdr_info* object, std::size_t /*size*/, void* to) {
+    const std::string_view name = object->dlpi_name;
+    return is_library(name, "libucm") && name.copy(static_cast<char*>(to), PATH_MAX - 1) != 0 ? 1
+                                                                                              : 0;
   };
-  if (g_announce_to_ucx != nullptr || !any_library_named("libucm", copy_path)) return;
+  if (g_announce_to_ucx != nullptr || dl_iterate_phdr(copy_if_ucm, path.data()) == 0) return;
   // Never closed, so the function stays.
   if (void* library = dlopen(path.data(), RTLD_LAZY | RTLD_NOLOAD))
     g_announce_to_ucx = reinterpret_cast<AnnounceUnmap>(dlsym(library, "ucm_vm_munmap"));

@@ -4,13 +4,13 @@
 // lie in front of ours, so they miss what a framework frees to its pool, and what the pool frees.
 #pragma once
 
+#include <string_view>
+
 #include "driver/api.hpp"
 
 namespace millpond::detail {
 
-/// Whether the program has come here through UCX, libfabric or MPI. Their peers keep a handle open
-/// long after its transfer, until the same address comes to them as another allocation.
-bool is_called_by_a_transport();
+[[nodiscard]] bool is_library(std::string_view path, std::string_view stem) noexcept;
 
 /// It may take the loader's lock.
 void look_for_ucx() noexcept;

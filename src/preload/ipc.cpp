@@ -4,9 +4,21 @@
 #include "preload/hooks.hpp"
 #include "sharing/endpoint.hpp"
 #include "sharing/lender.hpp"
+#include "stats/call_filter.hpp"
 
 namespace millpond::detail {
 namespace {
+
+/// UCX, libfabric and MPI. Their peers keep a handle open long after its transfer, until the same
+/// address comes to them as another allocation.
+struct Transports : CallFilter {
+  Transports() : CallFilter{is_one} {}
+
+  static bool is_one(std::string_view library, std::string_view /*function*/) {
+    return is_library(library, "libuct_cuda") || is_library(library, "libfabric") ||
+           is_library(library, "libmpi");
+  }
+};
 
 /// A driver's code says too little here, so the reason is logged too.
 template <typename Serve>
@@ -30,7 +42,7 @@ CUresult ipc_handle(decltype(&cuIpcGetMemHandle) real, CUipcMemHandle* handle,
     if (block && block->address == 0) return real(handle, kNowhere);
     if (!block || block->is_whole || handle == nullptr) return real(handle, address);
     const LoanTerm term =
-        is_called_by_a_transport() ? LoanTerm::until_freed : LoanTerm::until_given_back;
+        immortal<Transports>().is_on_stack() ? LoanTerm::until_freed : LoanTerm::until_given_back;
     *handle = std::bit_cast<CUipcMemHandle>(lend(*block->pool, {block->address}, term));
     return CUDA_SUCCESS;
   });
