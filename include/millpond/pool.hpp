@@ -101,7 +101,9 @@ class MILLPOND_API Pool {
   }
 
   /// Where the memory is, block by block. It takes time in proportion to their number.
-  [[nodiscard]] Snapshot snapshot() const;
+  [[nodiscard, gnu::abi_tag("sized")]] Snapshot snapshot() const {
+    return snapshot_for(sizeof(Stats));
+  }
   /// Makes every peak what it is now. A log keeps the peaks of the pool's whole life.
   void reset_peaks() const;
 
@@ -116,6 +118,7 @@ class MILLPOND_API Pool {
   friend struct detail::Access;
   MILLPOND_HIDDEN explicit Pool(std::shared_ptr<const detail::PoolHandle> handle) noexcept;
   void read(Stats& stats) const;
+  [[nodiscard]] Snapshot snapshot_for(std::size_t stats_size) const;
 
   std::shared_ptr<const detail::PoolHandle> handle_;
 };

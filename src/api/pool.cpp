@@ -37,6 +37,13 @@ Block allocate_whole(const detail::PoolHandle& pool, std::size_t bytes,
   return block;
 }
 
+Snapshot take_snapshot(const detail::PoolHandle& pool, std::size_t stats_size) {
+  detail::Reading reading = pool.core->observer().census({.blocks = true});
+  // The caller copies only as much as it knows of, and may give to_string the copy.
+  reading.stats.struct_size = std::min(stats_size, sizeof(Stats));
+  return Access::wrap(std::make_shared<const detail::Reading>(std::move(reading)));
+}
+
 }  // namespace
 
 Pool::Pool(std::shared_ptr<const detail::PoolHandle> handle) noexcept
@@ -133,11 +140,14 @@ void Pool::read(Stats& stats) const {
   detail::fill_sized(stats, handle_->core->observer().stats());
 }
 
-Snapshot Pool::snapshot() const {
-  detail::Reading reading = handle_->core->observer().census({.blocks = true});
-  // A program of the first release copies only this much of it, and may give to_string the copy.
-  reading.stats.struct_size = detail::kFirstStatsSize;
-  return Access::wrap(std::make_shared<const detail::Reading>(std::move(reading)));
+Snapshot Pool::snapshot_for(std::size_t stats_size) const {
+  return take_snapshot(*handle_, stats_size);
+}
+
+// The first release's Pool::snapshot, which was not inline. The ABI tag keeps this name free.
+MILLPOND_API Snapshot first_snapshot(const Pool& pool) asm("_ZNK8millpond4Pool8snapshotEv");
+Snapshot first_snapshot(const Pool& pool) {
+  return take_snapshot(Access::inside(pool), detail::kFirstStatsSize);
 }
 
 void Pool::reset_peaks() const { handle_->core->observer().reset_peaks(); }

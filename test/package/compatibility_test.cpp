@@ -7,6 +7,7 @@ namespace millpond::test {
 
 // The private Pool::read, which the inline stats() of every released program calls.
 void read_as_released(const Pool* pool, Stats* stats) asm("_ZNK8millpond4Pool4readERNS_5StatsE");
+Snapshot snapshot_as_released(const Pool* pool) asm("_ZNK8millpond4Pool8snapshotEv");
 
 namespace {
 
@@ -93,8 +94,10 @@ TEST_CASE("a program with the first release's Stats has nothing read or written 
   CHECK(stats.allocations == 1);
   CHECK(stats.paused_bytes == 7);
   CHECK(!contains(to_string(stats), "paused"));
-  CHECK(pool.snapshot().stats().struct_size == 200);
-  CHECK(contains(to_string(pool.snapshot()), "paused"));
+  CHECK(snapshot_as_released(&pool).stats().struct_size == 200);
+  CHECK(contains(to_string(snapshot_as_released(&pool)), "paused"));
+  CHECK(pool.snapshot().stats().struct_size == sizeof(Stats));
+  CHECK(contains(to_string(pool.snapshot().stats()), "paused"));
 }
 
 // Inline code in users' programs has these built in.
