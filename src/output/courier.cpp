@@ -5,12 +5,17 @@
 #include <utility>
 
 #include "base/process.hpp"
+#include "streams/wait.hpp"
 
 namespace millpond::detail {
 namespace {
 
 constexpr auto kMoment = std::chrono::milliseconds{100};
 constexpr auto kLongestSilence = std::chrono::seconds{10};
+// Not for ever, since the log handler may be waiting for the caller.
+constexpr auto kLongestSaying = std::chrono::seconds{2};
+
+thread_local bool t_is_saying = false;
 
 }  // namespace
 
@@ -67,9 +72,29 @@ std::uint64_t Courier::ask() {
 }
 
 void Courier::say_unsaid(std::unique_lock<std::mutex>& lock) {
+  if (unsaid_.empty()) return;
   const Messages messages = std::exchange(unsaid_, {});
+  ++sayers_;
   lock.unlock();
+  const bool was_saying = std::exchange(t_is_saying, true);
   say_all(messages);
+  t_is_saying = was_saying;
+  lock.lock();
+  --sayers_;
+  changed_.notify_all();
+}
+
+/// Returns, with the lock let go, once this thread or another has said all that there is.
+void Courier::end_asking(std::unique_lock<std::mutex>& lock) {
+  --askers_;
+  say_unsaid(lock);
+  const bool must_wait = sayers_ != 0 && !t_is_saying;
+  lock.unlock();
+  if (!must_wait) return;
+  const WithoutHostLock unlocked;
+  lock.lock();
+  changed_.wait_for(lock, kLongestSaying, [this] { return sayers_ == 0; });
+  lock.unlock();
 }
 
 void Courier::catch_up() {
@@ -77,8 +102,7 @@ void Courier::catch_up() {
   const auto is_done = [this, wanted = ask()] { return ended_ >= wanted; };
   changed_.wait(lock, [&] { return is_done() || is_held_up_; });
   if (!was_given_up_) was_given_up_ = !changed_.wait_for(lock, kMoment, is_done);
-  --askers_;
-  say_unsaid(lock);
+  end_asking(lock);
 }
 
 bool Courier::finish() {
@@ -89,8 +113,7 @@ bool Courier::finish() {
                                    [&, before = waits_] { return is_done() || waits_ != before; });
   }
   const bool done = is_done();
-  --askers_;
-  say_unsaid(lock);
+  end_asking(lock);
   return done;
 }
 

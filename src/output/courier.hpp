@@ -21,7 +21,8 @@ class Courier {
   /// Cuts the present pause short.
   void hurry() noexcept;
 
-  // These wait for a delivery that begins after the call, and say its messages. Hold no lock.
+  // These wait for a delivery that begins after the call, and for the messages so far. Hold no
+  // lock.
 
   /// Gives a reader that is behind a moment, and none again until it has caught up.
   void catch_up();
@@ -32,6 +33,7 @@ class Courier {
   void work(std::chrono::milliseconds pause, const std::function<bool()>& deliver);
   std::uint64_t ask();
   void say_unsaid(std::unique_lock<std::mutex>& lock);
+  void end_asking(std::unique_lock<std::mutex>& lock);
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -42,6 +44,7 @@ class Courier {
   std::uint64_t ended_ = 0;  // The largest number once there will be no more.
   std::uint64_t waits_ = 0;
   unsigned askers_ = 0;
+  unsigned sayers_ = 0;
   Messages unsaid_;
 };
 

@@ -145,17 +145,13 @@ TEST_CASE("a full disk or a path that cannot be written warns once, and fails no
          {std::string{"/dev/full"}, folder.path("file/x"), folder.path("folder")}) {
       // Only those that append are aimed at a device.
       if (kind == "metrics" && path == "/dev/full") continue;
-      // A trace to a device has a thread of its own, which warns in its own time.
-      const Warnings restores_the_handler;
-      const auto warnings = std::make_shared<std::atomic<int>>(0);
-      set_log_handler([warnings, kind](LogLevel, std::string_view message) {
-        *warnings += contains(message, kind) ? 1 : 100;  // Any other warning fails the check.
-      });
+      const Warnings warnings;
       for (int pools = 0; pools < 2; ++pools) {
         const Pool pool = rig.pool(text("{}={}", kind, path));
         for (int i = 0; i < 100; ++i) pool.deallocate(pool.allocate(kMiB, stream));
       }
-      CHECK_MESSAGE(eventually([&] { return *warnings == 1; }), kind, path);
+      REQUIRE_MESSAGE(warnings.lines.size() == 1, kind, path);
+      CHECK(contains(warnings.lines[0], kind));
     }
   }
   CHECK(folder.run("ls").out == "file\nfolder\n");

@@ -1,6 +1,8 @@
 // A trace's gaps and its escapes.
 #include <future>
 
+#include "base/process.hpp"
+#include "output/courier.hpp"
 #include "writers.hpp"
 
 namespace millpond::test {
@@ -20,9 +22,7 @@ TEST_CASE("a trace's reader that has stopped holds up no call, and the gap is re
       if (line.ends_with(",dropped rows")) has_seen_gap = true;
     }
   }};
-  // The reader's end brings a warning, which the trace's thread may say after this test is over.
-  const Warnings restores_the_handler;
-  set_log_handler([](LogLevel /*level*/, std::string_view /*message*/) {});
+  const Warnings of_the_readers_end;
   const Rig rig;
   const Stream stream{rig.gpu};
   const Pool pool = rig.pool("limit=8MiB,trace=" + folder.path("pipe"));
@@ -47,6 +47,22 @@ TEST_CASE("a trace's reader that has stopped holds up no call, and the gap is re
   // The free of the first block was dropped, and so was made up. That of a small one may be too.
   CHECK(calls + dropped - (2 * kPairs + 5) - 1 <= 1);
   CHECK(folder.report_on(trace).at(0)["peak_live_bytes"] < 4 * kMiB);
+}
+
+TEST_CASE("catching up waits for a warning that a trace's thread is still saying") {
+  const Warnings restores_the_handler;
+  std::atomic<bool> has_begun{false};
+  std::atomic<bool> has_ended{false};
+  set_log_handler([&](LogLevel /*level*/, std::string_view /*message*/) {
+    has_begun = true;
+    std::this_thread::sleep_for(std::chrono::milliseconds{300});
+    has_ended = true;
+  });
+  auto& courier = immortal<Courier>();
+  courier.start({}, [] { return warn("the pipe has closed"), false; });
+  CHECK(eventually([&] { return has_begun.load(); }));
+  courier.catch_up();
+  CHECK(has_ended);
 }
 
 TEST_CASE("a trace to a regular file is complete, also by way of /dev/stdout") {
