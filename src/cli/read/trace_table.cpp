@@ -2,12 +2,12 @@
 #include "cli/read/trace_table.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <limits>
 #include <utility>
 
 #include "base/text.hpp"
 #include "cli/read/pickle.hpp"
+#include "output/escapes.hpp"
 #include "output/outputs.hpp"
 
 namespace millpond::detail {
@@ -269,23 +269,9 @@ void TraceTable::read_text(TraceColumn column, std::string& into) const {
   std::string_view rest = raw_field(column);
   const bool quoted = is_quoted(rest);
   if (quoted) rest = rest.substr(1, rest.size() - 2);
-  // With this mark any byte may be escaped. Without it, \x41 is those four characters.
-  constexpr std::string_view kMark = "\\x00";
-  const bool marked = rest.starts_with(kMark);
-  if (marked) rest.remove_prefix(kMark.size());
-  while (!rest.empty()) {
-    unsigned char code = 0;
-    const char* at = std::to_address(rest.begin());
-    if (rest.size() >= 4 && rest.starts_with("\\x") &&
-        std::from_chars(at + 2, at + 4, code, 16).ptr == at + 4 &&
-        (marked || code < ' ' || code == 0x7f)) {
-      into += static_cast<char>(code);
-      rest.remove_prefix(4);
-    } else {
-      into += rest.front();
-      rest.remove_prefix(quoted && rest.starts_with("\"\"") ? 2 : 1);
-    }
-  }
+  for (; !rest.empty(); rest.remove_prefix(quoted && rest.starts_with("\"\"") ? 2 : 1))
+    into += rest.front();
+  if (contains(into, "\\x")) into = words_in_trace_field(into);
 }
 
 }  // namespace millpond::detail

@@ -117,6 +117,9 @@ TEST_CASE("an escaped tag reads back as it was, and an unmarked one as it always
   CHECK(tag_in(R"(\x00=1+1)") == "=1+1");
   CHECK(tag_in(R"("\x00\x5cx41 ""\xc2\x9b")") == "\\x41 \"\xc2\x9b");
   CHECK(tag_in(R"("\x00\x00a")") == std::string{"\0a", 2});
+  // The first release wrote and read these so.
+  for (const std::string rest : {"", "weights", R"(\x41)", "a;=b"})
+    CHECK(tag_in(R"("\x00)" + rest + '"') == '\0' + rest);
   CHECK(tag_in(R"("'=1\x41\x0a")") == "'=1\\x41\n");
 }
 
