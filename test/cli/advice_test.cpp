@@ -72,6 +72,31 @@ TEST_CASE("a few samples that end higher than they began do not pass for a healt
   CHECK(pool["keeps_rising"].is_null());
 }
 
+TEST_CASE("a hundred samples do not pass a leak of 30% of the peak, or fail a healthy job") {
+  std::minstd_rand random{1};  // NOLINT(bugprone-random-generator-seed)
+  const auto verdicts = [&](Bytes leak_per_sample) {
+    std::map<json, int> counts;
+    for (int job = 0; job < 100; ++job) {
+      // Steps take 60% of the peak, which came early.
+      ++counts[course_of(100, 1, [&](Bytes i) {
+        return Sample{(1000 + leak_per_sample * i + random() % 6000) * kMiB, 100 * i,
+                      10'000 * kMiB};
+      })["keeps_rising"]];
+    }
+    MESSAGE(counts[true], " rising, ", counts[nullptr], " unknown, ", counts[false], " steady");
+    return counts;
+  };
+  CHECK(verdicts(30)[false] <= 3);
+  auto healthy = verdicts(0);
+  CHECK(healthy[true] <= 2);
+  CHECK(healthy[false] >= 75);
+}
+
+TEST_CASE("one step up, among samples that scatter little, is no leak") {
+  const auto step = [](Bytes i) { return Sample{(i < 60 ? 1 : 2) * kGiB + i % 3 * kMiB, 100 * i}; };
+  CHECK(course_of(100, 1, step)["keeps_rising"] == false);
+}
+
 TEST_CASE("a leak is found if it begins late, or lies under an early peak") {
   const auto late = [](Bytes i) { return Sample{kGiB + excess(i, 500) * 4 * kMiB, 10 * i}; };
   CHECK(course_of(1000, 1, late)["keeps_rising"] == true);

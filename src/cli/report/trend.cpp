@@ -17,6 +17,8 @@ using Fifths = std::array<Stretch, 4>;
 constexpr std::uint64_t kManyLooks = 50;
 // With fewer than this, it can be so far from one that a leak is lost among the steps.
 constexpr std::uint64_t kFewLooks = 20;
+// With this many, a leak that matters shows in the floors.
+constexpr std::uint64_t kPlentyOfLooks = 1000;
 // This many rarely come in order by chance.
 constexpr std::size_t kLongRun = 8;
 
@@ -76,6 +78,26 @@ bool never_falls(Stretches stretches, Bytes noise) {
          std::ranges::adjacent_find(stretches, falls) == stretches.end();
 }
 
+/// Of the least-squares line through the floors, from end to end.
+Bytes fitted_rise(Stretches stretches) {
+  const auto count = static_cast<double>(stretches.size());
+  double moment = 0;
+  for (double place = (1 - count) / 2; const Stretch& stretch : stretches)
+    moment += place++ * static_cast<double>(stretch.floor);
+  return static_cast<Bytes>(std::max(12 * moment / (count * count - 1), 0.0));
+}
+
+/// Whether the samples rise on the whole, but scatter too much to show a leak from a single step.
+bool may_hide_a_leak(Stretches stretches, const Fifths& fifths, Bytes peak) {
+  while (looks_in(stretches) > looks_in(fifths)) stretches = stretches.subspan(1);  // Warm-up.
+  const Bytes rise =
+      std::max(fitted_rise(stretches), Rise{fifths.front().floor, fifths.back().floor}.bytes());
+  Bytes falls = 0;
+  for (std::size_t index = 1; index < stretches.size(); ++index)
+    falls += detail::excess(stretches[index - 1].floor, stretches[index].floor);
+  return matters(rise, peak) && falls > rise;
+}
+
 void name_culprits(const Fifths& fifths, Bytes peak, Trend& trend) {
   // Tags and sites leave out what is paused, so this much of any one's rise may be a resume's.
   const Bytes resumed = detail::excess(fifths.front().most_paused, fifths.back().most_paused);
@@ -96,7 +118,8 @@ void name_culprits(const Fifths& fifths, Bytes peak, Trend& trend) {
   });
 }
 
-Trend judge(Stretches stretches, const Fifths& fifths, const Stats& stats) {
+Trend judge(Stretches stretches, const Fifths& fifths, const Digest& digest) {
+  const Stats& stats = digest.stats;
   const Bytes peak = stats.peak_live_bytes;
   const std::uint64_t looks = looks_in(stretches);
   const Rise floors{fifths.front().floor, fifths.back().floor};
@@ -117,19 +140,21 @@ Trend judge(Stretches stretches, const Fifths& fifths, const Stats& stats) {
     trend.verdict = Verdict::rising;
     trend.by_peak = true;
     trend.rise = peaks;
-  } else if ((peaks_rise || floors_are_higher) && looks < kManyLooks) {
+  } else if (((peaks_rise || floors_are_higher) && looks < kManyLooks) ||
+             (digest.is_log && looks < kPlentyOfLooks &&
+              may_hide_a_leak(stretches, fifths, peak))) {
     trend.verdict = Verdict::unknown;
   }
   if (trend.verdict == Verdict::rising || looks >= kManyLooks) name_culprits(fifths, peak, trend);
   return trend;
 }
 
-Trend trend_over(Stretches stretches, const Stats& stats) {
-  if (const auto fifths = split(stretches, true)) return judge(stretches, *fifths, stats);
+Trend trend_over(Stretches stretches, const Digest& digest) {
+  if (const auto fifths = split(stretches, true)) return judge(stretches, *fifths, digest);
   const auto fifths = split(stretches, false);
   if (!fifths) return {};
   // Its allocations came in a burst. What rose beside that may have been the job's start.
-  const Trend trend = judge(stretches, *fifths, stats);
+  const Trend trend = judge(stretches, *fifths, digest);
   const bool counted = stretches.back().allocations != stretches.front().allocations;
   return counted && trend.verdict == Verdict::rising ? Trend{} : trend;
 }
@@ -143,11 +168,11 @@ Trend trend_of(const Digest& digest) {
   // A program's first few allocations rise as a leak's do.
   if (!digest.is_log && looks_in(all) < kManyLooks) return {.looks = looks_in(all)};
   const Stretches course = without_clean_up(all);
-  Trend trend = trend_over(course, digest.stats);
+  Trend trend = trend_over(course, digest);
   // A leak may begin late.
   const Stretches late = course.subspan(course.size() / 2);
   if (trend.verdict != Verdict::rising && looks_in(late) >= kManyLooks) {
-    Trend lately = trend_over(late, digest.stats);
+    Trend lately = trend_over(late, digest);
     if (lately.verdict == Verdict::rising) trend = std::move(lately);
   }
   trend.looks = looks_in(all);
