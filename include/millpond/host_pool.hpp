@@ -24,7 +24,7 @@ class HostHandle;
 /// gone, it frees every block that is left. The child of a fork does not have its memory.
 class MILLPOND_API HostPool {
  public:
-  /// On the NUMA node of the context's device. It reads the options host_limit and max_wait.
+  /// On the NUMA node of the context's device. It reads host_limit, max_wait and release_after.
   explicit HostPool(const Context& context, const Options& options = {});
 
   // Copied, never moved: no HostPool is ever empty.

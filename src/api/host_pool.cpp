@@ -25,6 +25,7 @@ HostSettings host_settings_of(const Settings& settings) {
   // Whoever looks for a memory bug wants each block to be the driver's own.
   host.stands_in = settings.cache && !settings.debug && !sanitizer::is_present();
   host.max_wait = settings.max_wait;
+  host.release_after = settings.release_after;
   return host;
 }
 

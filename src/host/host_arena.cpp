@@ -29,7 +29,7 @@ Placement HostArena::place(const HostRequest& request, bool in_any_zone) {
 }
 
 void HostArena::free_last() noexcept {
-  if (last_ != kNone) heap_.free(std::exchange(last_, kNone), kPassed);
+  if (last_ != kNone) heap_.free(std::exchange(last_, kNone), ticks_);
 }
 
 Placement HostArena::take(const HostRequest& request, std::uint64_t id, bool in_any_zone) {
@@ -46,7 +46,7 @@ Placement HostArena::take(const HostRequest& request, std::uint64_t id, bool in_
 
 void HostArena::give_back(Index block) noexcept {
   if (in_order_) in_order_->erase(record(block).address);
-  if (Request{record(block).size()}.zone() == Zone::fine) return heap_.free(block, kPassed);
+  if (Request{record(block).size()}.zone() == Zone::fine) return heap_.free(block, ticks_);
   free_last();
   record(block).life = Life::pending;
   last_ = block;
@@ -89,7 +89,7 @@ void HostArena::add(const std::shared_ptr<HostSegment>& segment, Zone zone) {
   const Address begin = segment->address();
   heap_.reserve(1);
   segments_.emplace(begin, segment);
-  heap_.add({begin, begin + segment->size(), make_base(begin, zone)}, kPassed);
+  heap_.add({begin, begin + segment->size(), make_base(begin, zone)}, ticks_);
   held_.at(static_cast<std::size_t>(zone)) += segment->size();
 }
 
@@ -98,7 +98,7 @@ void HostArena::list_idle(std::vector<IdleSegment>& list) {
   heap_.shed();
   for (const FreeExtent& free : heap_.extents().free_extents(kHugePage, kUnlimited)) {
     if (free.range.size() == segments_.at(start_of(free.range.base))->size())
-      list.push_back({this, free});
+      list.push_back({this, free, ticks_ - free.stamp});
   }
 }
 

@@ -46,6 +46,7 @@ class HostArena {
   struct IdleSegment {
     HostArena* arena = nullptr;
     FreeExtent extent;
+    Stamp idle_ticks = 0;  ///< Since its last block was freed.
   };
 
   HostArena(const DriverContext& context, InChild in_child);
@@ -74,6 +75,7 @@ class HostArena {
   }
 
   void add(const std::shared_ptr<HostSegment>& segment, Zone zone);
+  void tick() noexcept { ++ticks_; }
   void list_idle(std::vector<IdleSegment>& list);
   /// Other segments that were listed stay valid.
   std::shared_ptr<HostSegment> remove(const FreeExtent& idle);
@@ -92,6 +94,7 @@ class HostArena {
   const ContextPtr context_;
   const InChild in_child_;
   Heap heap_{Carving::split};
+  Stamp ticks_ = 0;  // The stamp of what is freed now. No fence is needed by then.
   /// The large block that was freed last. It is kept as it is until another is asked for, since
   /// most loaders' batches have one size.
   Index last_ = kNone;

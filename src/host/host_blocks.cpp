@@ -178,9 +178,9 @@ HostSegments HostBlocks::remove_idle(
   std::ranges::sort(idle, {}, [](const auto& segment) { return segment.extent.range.size(); });
   choose(idle, books_);
   removed.reserve(idle.size());
-  for (const auto& [arena, extent] : idle) {
-    removed.push_back(arena->remove(extent));
-    books_.segments.remove(extent.range.size());
+  for (const auto& segment : idle) {
+    removed.push_back(segment.arena->remove(segment.extent));
+    books_.segments.remove(segment.extent.range.size());
   }
   std::erase_if(arenas_, [](const auto& arena) { return arena->empty(); });
   return removed;
@@ -188,6 +188,11 @@ HostSegments HostBlocks::remove_idle(
 
 void HostBlocks::look_at_idle(const std::function<void(IdleSegments&)>& look) {
   remove_idle([&](IdleSegments& idle, const HostBooks& /*books*/) { look(idle), idle.clear(); });
+}
+
+void HostBlocks::tick() noexcept {
+  const std::lock_guard lock{lock_};
+  for (const auto& arena : arenas_) arena->tick();
 }
 
 void HostBlocks::notice_ended_contexts() const {

@@ -88,6 +88,8 @@ class HostBlocks {
   HostSegments remove_idle(const std::function<void(IdleSegments&, const HostBooks&)>& choose);
   /// The same, but it removes none.
   void look_at_idle(const std::function<void(IdleSegments&)>& look);
+  /// Makes each idle segment one tick older.
+  void tick() noexcept;
   /// Asks the driver, so that was_seen_gone is current for each arena's context.
   void notice_ended_contexts() const;
   /// By the arena and the zone that would serve the request.

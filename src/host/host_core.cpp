@@ -2,6 +2,7 @@
 #include "host/host_core.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/messages.hpp"
 #include "base/process.hpp"
@@ -21,6 +22,7 @@ constexpr Bytes kLargestPaddedSegment = 256 * kMiB;
 constexpr Bytes kLeastCheckedSegment = 64 * kMiB;
 // How long a miss waits before a release that only saves memory, and again for that release.
 constexpr auto kPatienceForRelease = std::chrono::milliseconds{100};
+constexpr Stamp kTicksUntilRelease = 4;
 
 /// By HostCore::Lack.
 constexpr std::array kLacks{"that would pass its limit", "no machine has that much",
@@ -70,8 +72,21 @@ HostSettings HostCore::settings() const {
 }
 
 void HostCore::configure(const HostSettings& settings) {
+  std::unique_ptr<Periodic> ticker;  // The old one ends after the lock, which its tick takes.
+  if (settings.release_after) {
+    const Periodic::Pause period = Periodic::Pause{*settings.release_after} / kTicksUntilRelease;
+    ticker =
+        std::make_unique<Periodic>(period, [this, period] { return release_long_idle(), period; });
+  }
   const std::lock_guard lock{mutex_};
   settings_ = settings;
+  ticker_.swap(ticker);
+}
+
+void HostCore::stop_releasing() noexcept {
+  std::unique_ptr<Periodic> ticker;
+  const std::lock_guard lock{mutex_};
+  ticker_.swap(ticker);
 }
 
 void* HostCore::allocate(const DriverContext& context, const HostRequest& request) {
@@ -102,7 +117,8 @@ void* HostCore::miss(const DriverContext& context, const HostRequest& request) {
   if (!driver_may_serve) fail_for_lack(request, lack);
   // What is idle here and what the driver is about to take could be more than the machine has.
   if (lack == Lack::limit) trim(0, {});
-  ++left_to_driver_;
+  // Under the preload a framework's request comes here again, as the program's.
+  if (request.owner == HostOwner::program || !is_preloaded()) ++left_to_driver_;
   return nullptr;
 }
 
@@ -219,6 +235,26 @@ void HostCore::fail_for_lack(const HostRequest& request, Lack lack) {
              format_exact_size(now.held_bytes + least_segment_for(request)));
   }
   throw OutOfMemory{message};
+}
+
+/// One tick of release_after. Busy streams put a release off, as in release_outgrown.
+void HostCore::release_long_idle() {
+  blocks_.collect();
+  const auto is_recent = [](const auto& each) { return each.idle_ticks < kTicksUntilRelease; };
+  std::set<ContextPtr> contexts;
+  blocks_.look_at_idle([&](IdleSegments& idle) {
+    std::erase_if(idle, is_recent);
+    for (const auto& segment : idle) contexts.insert(segment.arena->context());
+  });
+  for (const ContextPtr& context : contexts) {
+    if (captures::any_open() || !wait_for_attached_streams(*context, {})) continue;
+    release([&](IdleSegments& idle, const HostBooks& /*books*/) {
+      std::erase_if(idle, [&](const auto& each) {
+        return is_recent(each) || each.arena->context() != context;
+      });
+    });
+  }
+  blocks_.tick();
 }
 
 Bytes HostCore::release(const Chooser& choose) {

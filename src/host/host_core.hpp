@@ -6,6 +6,7 @@
 #include <mutex>
 #include <string>
 
+#include "base/periodic.hpp"
 #include "host/host_blocks.hpp"
 #include "streams/wait.hpp"
 
@@ -17,6 +18,7 @@ struct HostSettings {
   bool stands_in = true;         ///< Otherwise all that would have asked the driver still does.
   std::chrono::milliseconds max_wait{};
   const char* root = "";  ///< For read_machine_memory.
+  std::optional<std::chrono::milliseconds> release_after{};
 };
 
 /// What the driver's own blocks are aligned to, which programs have come to rely on.
@@ -25,11 +27,13 @@ constexpr Bytes driver_host_alignment(Bytes size) { return size >= 4 * kKiB ? 4 
 /// Lock order: growth_mutex_, then the blocks' lock or mutex_. No wait for a stream holds any.
 class HostCore {
  public:
-  explicit HostCore(const HostSettings& settings) : settings_{settings} {}
+  explicit HostCore(const HostSettings& settings) { configure(settings); }
 
   [[nodiscard]] HostBlocks& blocks() noexcept { return blocks_; }
   [[nodiscard]] HostSettings settings() const;
+  /// Hold none of its locks, here and in the next.
   void configure(const HostSettings& settings);
+  void stop_releasing() noexcept;
 
   /// `context` is a whole one, and alive; the size is not zero. Null only for an owner that stands
   /// in for the driver, which should then ask that.
@@ -62,6 +66,7 @@ class HostCore {
   bool make_room(Bytes size, bool at_limit, Deadline deadline);
   [[noreturn]] void fail_for_lack(const HostRequest& request, Lack lack);
 
+  void release_long_idle();
   Bytes release(const Chooser& choose);
   Bytes release_apart(HostSegments segments);
   /// Empty if none is under way.
@@ -76,6 +81,7 @@ class HostCore {
   mutable std::mutex mutex_;  // A leaf, which guards what follows.
   HostSettings settings_;
   std::shared_future<bool> last_release_;
+  std::unique_ptr<Periodic> ticker_;  // Last, since its end waits for a tick.
 };
 
 }  // namespace millpond::detail

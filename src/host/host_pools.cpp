@@ -29,6 +29,7 @@ class HostRegistry {
   }
 
   void close(const std::shared_ptr<HostCore>& core, Deadline deadline) noexcept {
+    core->stop_releasing();
     try {
       core->blocks().free_all([](const DriverContext&, HostOwner) { return true; });
       core->trim(0, deadline);

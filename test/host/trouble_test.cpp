@@ -216,4 +216,28 @@ TEST_CASE("the child of a fork can read what stands in for the driver's memory, 
   CHECK(*inherited == 'c');  // Shared, so a fork copies none of it.
 }
 
+TEST_CASE("release_after gives back the segments that stay idle, once the streams are idle too") {
+  HostRig rig;
+  const Stream stream{rig.gpu};
+  const HostPool host = rig.host("release_after=400ms");
+  const auto use_8_mib = [&] { return HostBuffer<char>{8 * kMiB, uninitialized, host}.size(); };
+  std::optional<HostBuffer<char>> once{std::in_place, 32 * kMiB, uninitialized, host};
+  const HostBuffer<char> kept{100, uninitialized, host};
+  use_8_mib();
+  const Bytes held = host.stats().held_bytes;
+  {
+    const Gate gate = rig.gate(stream);
+    once.reset();
+    for (int i = 0; i < 80; ++i) {
+      use_8_mib();
+      std::this_thread::sleep_for(std::chrono::milliseconds{10});
+    }
+    CHECK(host.stats().held_bytes == held);
+  }
+  CHECK(eventually([&] { return use_8_mib(), host.stats().held_bytes == held - 32 * kMiB; }));
+  CHECK(host.stats().segments_created == 3);
+  CHECK(eventually([&] { return host.stats().held_bytes == held - 40 * kMiB; }));
+  CHECK(checked_stats(host).live_bytes == kept.size());
+}
+
 }  // namespace millpond::test

@@ -213,3 +213,17 @@ def test_cupy_gets_its_own_error_at_host_limit_and_its_own_pool_with_no_cache():
     refused = with_cupy(code, MILLPOND_CONF="host_limit=8MiB").stdout
     assert refused.startswith("2 ") and "raise host_limit to 10MiB" in refused
     assert with_cupy(code, MILLPOND_CONF="cache=off").stdout == "True 0\n"
+
+
+@pytest.mark.simulated
+@pytest.mark.parametrize("is_preloaded", [False, True])
+def test_a_request_that_is_left_to_the_driver_counts_once(is_preloaded):
+    code = """
+        import cupy, millpond
+        support.enter_context()
+        millpond.install("cupy")
+        block = cupy.cuda.alloc_pinned_memory(millpond.host_stats().limit_bytes + (4 << 20))
+        print(millpond.host_stats().left_to_driver)
+        """
+    before = support.under_millpond_run() if is_preloaded else ()
+    assert with_cupy(code, before=before).stdout == "1\n"

@@ -162,10 +162,24 @@ def test_only_an_explicit_trim_releases_the_hosts_copy(torch, name):
     millpond.pause(name)
     millpond.resume(name)
     torch.cuda.empty_cache()
+    torch._C._host_emptyCache()  # As torch.cuda.graph does.
     _native.release_cached(0)
     before = resident()
     millpond.trim()
     assert before - resident() > 100 * MIB
+
+
+def test_release_after_gives_back_the_hosts_copy_once_it_is_idle():
+    python("""
+        import millpond, torch
+        millpond.install("torch", options="release_after=20ms")
+        with millpond.region("weights"):
+            tensor = torch.empty(8 << 20, dtype=torch.uint8, device="cuda")
+        millpond.pause()
+        assert millpond.host_stats().held_bytes == 8 << 20
+        millpond.resume()
+        assert support.eventually(lambda: millpond.host_stats().held_bytes == 0)
+        """)
 
 
 def test_a_region_warns_if_pytorch_has_its_own_allocator():
