@@ -145,6 +145,7 @@ Snapshot Pool::snapshot_for(std::size_t stats_size) const {
 }
 
 // The first release's Pool::snapshot, which was not inline. The ABI tag keeps this name free.
+// NOLINTNEXTLINE(misc-use-internal-linkage)
 MILLPOND_API Snapshot first_snapshot(const Pool& pool) asm("_ZNK8millpond4Pool8snapshotEv");
 Snapshot first_snapshot(const Pool& pool) {
   return take_snapshot(Access::inside(pool), detail::kFirstStatsSize);

@@ -18,7 +18,7 @@ struct HostSettings {
   bool stands_in = true;         ///< Otherwise all that would have asked the driver still does.
   std::chrono::milliseconds max_wait{};
   const char* root = "";  ///< For read_machine_memory.
-  std::optional<std::chrono::milliseconds> release_after{};
+  std::optional<std::chrono::milliseconds> release_after;
 };
 
 /// What the driver's own blocks are aligned to, which programs have come to rely on.
