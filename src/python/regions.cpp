@@ -77,6 +77,7 @@ bool is_paused_at(std::uint64_t address) {
 
 void read_paused(std::uint64_t address, std::span<std::byte> into) {
   const auto copy = [&](RegionCore& region, RegionCore::Part& part, const std::set<Range>& absent) {
+    const RelaxedCaptureMode relaxed;
     // What was not saved may be on a page that stayed.
     for (const Range& gap : part.saved.read({address, address + into.size()}, into.data())) {
       const auto overlaps = [&](Range page) {

@@ -206,3 +206,21 @@ def test_cuda_malloc_is_paused_under_the_preload_unless_a_library_keeps_it(tmp_p
     shutil.copy(support.RUNTIME, tmp_path / "libcublas.so.13")
     done = python(code, before=(COMMAND, "run", "--"), cwd=tmp_path)
     assert done.stdout == "8 {7}\n{7} b''\n"
+
+
+def test_reading_a_page_that_stayed_in_a_pause_spoils_no_capture():
+    code = """
+        import ctypes, millpond
+        from millpond import _native
+        support.enter_context()
+        outside = _native.allocate(512 << 10, 0, 0, None)
+        with millpond.region("late"):
+            inside = _native.allocate(256 << 10, 0, 0, None)
+        support.fill(inside.address, 4, 0x07070707, 0)
+        millpond.pause("late")
+        stream = support.new_stream()
+        support.call("cuStreamBeginCapture_v2", stream, 0)
+        assert _native.read_paused(inside.address, 4) == bytes([7] * 4)
+        support.call("cuStreamEndCapture", stream, ctypes.byref(ctypes.c_void_p()))
+        """
+    python(code, MILLPOND_CONF="limit=2MiB")
