@@ -61,8 +61,8 @@ Terms Budget::terms(const Stats& stats, Bytes request, Bytes room) const noexcep
   if (page_size_ != 0) return terms;
   // The driver charges by the page, but each gap between live blocks strands about one.
   const Bytes demand = slack_.demand(stats, request);
-  terms.small_gap_page = std::bit_floor(demand / 1024);
-  terms.page_size = std::min(std::max(demand / 256, 6 * kMiB), largest_page());
+  terms.small_gap_page = std::bit_floor(slack_.scale_page(demand / 1024));
+  terms.page_size = std::min(slack_.scale_page(std::max(demand / 256, 6 * kMiB)), largest_page());
   return terms;
 }
 

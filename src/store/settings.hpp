@@ -8,6 +8,7 @@
 #include "base/bits.hpp"
 #include "cache/inspector.hpp"
 #include "output/outputs.hpp"
+#include "store/slack.hpp"
 
 namespace millpond::detail {
 
@@ -23,7 +24,8 @@ struct Settings {
   Amount lease_limit{kUnlimited};
   Amount overflow;  ///< The most host memory that blocks may get when the device has none.
   std::optional<Amount> host_limit;  ///< A share is of the host memory that the process may use.
-  std::optional<double> slack = 10;  ///< A percentage of peak live. Empty for no ceiling.
+  /// A percentage of peak live. Empty for no ceiling.
+  std::optional<double> slack = Slack::kDefaultPercent;
   BackingKind backing = BackingKind::vmm;
   bool backing_is_chosen = false;  ///< Otherwise it is "auto".
   bool cache = true;

@@ -14,6 +14,11 @@ constexpr double kShareBelowPeak = 0.028;
 // So unless the option is 0, a miss below the peak may create this much.
 constexpr Bytes kLeastBelowPeak = 6 * kMiB;
 
+// The constants here suit the option's default. Whoever sets more wants time rather than memory, so
+// each point over it adds two that need not be earned. Whoever sets less gets smaller pages.
+constexpr double kDefaultShare = Slack::kDefaultPercent / 100;
+constexpr double kSmallestPageScale = 1.0 / 8;
+
 // A free move is earned by each page created, and by this many allocations.
 constexpr double kAllocationsPerMove = 20;
 // A peak that is a quarter higher is taken for a new job, which starts with this many.
@@ -74,11 +79,17 @@ Slack::Room Slack::room(const Stats& stats, Bytes request) const noexcept {
   if (!share_) return {kUnlimited, kUnlimited};
   const Bytes peak = demand(stats, request);
   const Bytes most = std::max(share_of(peak, *share_), least());
-  const Bytes usual = peak > recent_peak() ? share_of(peak, kShareAtNewPeak)
-                                           : std::max(share_of(peak, kShareBelowPeak), least());
+  const Bytes usual = share_of(peak, 2 * std::max(*share_ - kDefaultShare, 0.0)) +
+                      (peak > recent_peak() ? share_of(peak, kShareAtNewPeak)
+                                            : std::max(share_of(peak, kShareBelowPeak), least()));
   const Bytes overdraft = excess(overdraft_, peak - recent_peak());
   return {excess(peak + std::min(most, usual), counted_bytes(stats)),
           excess(peak + std::min(most, usual + overdraft), counted_bytes(stats))};
+}
+
+Bytes Slack::scale_page(Bytes usual) const noexcept {
+  if (!share_) return usual;
+  return share_of(usual, std::clamp(*share_ / kDefaultShare, kSmallestPageScale, 1.0));
 }
 
 Bytes Slack::least() const noexcept { return share_ != 0.0 ? kLeastBelowPeak : 0; }

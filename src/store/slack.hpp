@@ -19,6 +19,8 @@ class Slack {
     Bytes settling = 0;
   };
 
+  static constexpr double kDefaultPercent = 10;
+
   /// `percent` is the option, or empty for no ceiling.
   explicit Slack(std::optional<double> percent) noexcept;
 
@@ -36,6 +38,8 @@ class Slack {
   [[nodiscard]] Bytes overshoot(const Stats& stats, Bytes request, Bytes created) const noexcept;
   /// What the option allows over the recent peak live, or 0 if there is no ceiling.
   [[nodiscard]] Bytes allowance() const noexcept;
+  /// A size of page, made smaller if the option is too low for what such pages would strand.
+  [[nodiscard]] Bytes scale_page(Bytes usual) const noexcept;
 
  private:
   [[nodiscard]] Bytes least() const noexcept;

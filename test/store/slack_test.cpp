@@ -55,6 +55,35 @@ TEST_CASE("under random churn a pool grows as far as its slack, and moves less t
   CHECK(loose.peak_held_bytes > usual.peak_held_bytes);
 }
 
+TEST_CASE("slack well over the default need not be earned, and is still a ceiling") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const auto growth = [&](const std::string& slack) {
+    const Pool pool = rig.pool("page_size=2MiB,slack=" + slack);
+    static_cast<void>(pool.allocate(256 * kMiB, stream));
+    return growth_for_scattered_block(pool, stream);  // Not moving costs a quarter of the peak.
+  };
+  CHECK(growth("10%") <= 16 * kMiB);
+  CHECK(growth("20%") <= 512 * kMiB / 5);
+  CHECK(growth("30%") == 128 * kMiB);
+}
+
+TEST_CASE("with no slack, pages are small, so that gaps strand little") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const auto stranded = [&](const std::string& slack) {
+    const Pool pool = rig.pool("slack=" + slack);
+    pool.deallocate(pool.allocate(4 * kGiB, stream), stream);
+    std::vector<Block> blocks(100);
+    for (Block& block : blocks) block = pool.allocate(37 * kMiB, stream);
+    for (std::size_t i = 0; i < blocks.size(); i += 2) pool.deallocate(blocks[i], stream);
+    pool.trim();
+    return pool.stats().held_bytes - pool.stats().live_bytes;
+  };
+  CHECK(stranded("0") <= 50 * 2 * kMiB);
+  CHECK(stranded("10%") > 50 * 8 * kMiB);
+}
+
 TEST_CASE("a small loop of large and small temporaries settles, as a sort and a sum do") {
   const Rig rig;
   const Stream stream{rig.gpu};
