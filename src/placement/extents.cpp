@@ -15,12 +15,13 @@ constexpr unsigned kProbes = 8;
 }  // namespace
 
 inline void Extents::list(Index index) noexcept {
-  bins_of(index).insert(Bins::of(size_of(index)), index,
+  nodes_[index].listed_in = Bins::of(size_of(index));
+  bins_of(index).insert(nodes_[index].listed_in, index,
                         [this](Index i) -> Link& { return nodes_[i].bin; });
 }
 
 inline void Extents::unlist(Index index) noexcept {
-  bins_of(index).erase(Bins::of(size_of(index)), index,
+  bins_of(index).erase(nodes_[index].listed_in, index,
                        [this](Index i) -> Link& { return nodes_[i].bin; });
 }
 
@@ -81,7 +82,7 @@ inline Index Extents::carve(Index index, Address begin, Bytes size) {
   return index;
 }
 
-Index Extents::take(Request request, Zone zone) {
+[[gnu::flatten]] Index Extents::take(Request request, Zone zone) {
   const Index index = find(request, zone, Bins::kLargest);
   if (index == kNone) return kNone;
   return carve(index, align_up(nodes_[index].begin, request.alignment), request.size);
@@ -109,7 +110,7 @@ Index Extents::take_whole(Request request) noexcept {
   return index;
 }
 
-void Extents::give_back(Index index, Stamp stamp) noexcept {
+[[gnu::flatten]] void Extents::give_back(Index index, Stamp stamp) noexcept {
   Node& node = nodes_[index];
   node.stamp = stamp;
   if (nodes_[node.next].is_free()) {

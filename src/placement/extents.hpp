@@ -83,6 +83,7 @@ class Extents {
     Index prev = kNone;
     Index next = kNone;
     Link bin;
+    unsigned listed_in = 0;  ///< The bin of a free one, kept since working it out slows a hit.
 
     [[nodiscard]] bool is_free() const { return stamp < kEdge; }
   };
