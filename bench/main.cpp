@@ -38,10 +38,11 @@ constexpr Parts kCurve = parts_of({Part::replay, Part::churn});
 constexpr auto kContenders = std::to_array<Contender>({
     {"millpond", "millpond", "attached", kCommon | parts_of({Part::limit, Part::crowd})},
     {"millpond, bare", "millpond", "bare", parts_of({Part::pair})},
+    {"millpond, bare: the driver's share", "millpond", "bare-calls", parts_of({Part::pair})},
     // With the default, these give the curve of time against memory.
     {"millpond, slack=0", "millpond", "slack=0", kCurve},
-    {"millpond, slack=15%", "millpond", "slack=15%", kCurve},
-    {"millpond, slack=20%", "millpond", "slack=20%", kCurve},
+    {"millpond, slack=18%", "millpond", "slack=18%", kCurve},
+    {"millpond, slack=22%", "millpond", "slack=22%", kCurve},
     {"millpond, slack=50%", "millpond", "slack=50%", kCurve},
     {"millpond, slack=200%", "millpond", "slack=200%", kCurve},
     {"millpond, slack=none", "millpond", "slack=none", kCurve},

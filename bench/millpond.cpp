@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "cli/replay.hpp"
+#include "driver/api.hpp"
 #include "logging.hpp"
 #include "millpond/millpond.hpp"
 #include "owners.hpp"
@@ -49,6 +50,37 @@ class Millpond {
   }
 
   Pool pool_;
+};
+
+/// Makes the driver calls of a hit on a bare handle and nothing else, so no such hit is faster.
+class BareCalls {
+ public:
+  using Handle = unsigned long long;
+
+  explicit BareCalls(const Setting& /*setting*/) {}
+
+  Handle allocate(Bytes /*size*/, const Lane& lane) const {
+    CUstreamCaptureStatus status{};
+    Handle id = 0;
+    api_.cuStreamIsCapturing(lane.handle, &status);
+    api_.cuStreamGetId(lane.handle, &id);
+    return id;
+  }
+
+  void free(Handle /*block*/, Bytes size, const Lane& lane) const {
+    thread_local const std::shared_ptr<CUevent_st> fence = make_fence();
+    allocate(size, lane);
+    detail::check(api_.cuEventRecord(fence.get(), lane.handle), "cuEventRecord");
+  }
+
+ private:
+  [[nodiscard]] std::shared_ptr<CUevent_st> make_fence() const {
+    CUevent event = nullptr;
+    detail::check(api_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+    return {event, api_.cuEventDestroy};
+  }
+
+  const detail::Api& api_ = detail::load_driver();
 };
 
 double host_bytes_in_use() {
@@ -117,6 +149,7 @@ void run(const Job& job) {
     measure_pairs<Millpond<true>>(job);
     return;
   }
+  if (job.variant == "bare-calls") return measure_pairs<BareCalls>(job);
   if (job.variant == "buffers") return measure_owners(job);
   if (job.variant == "logging") return measure_logging(job);
   measure_all<Millpond<false>>(job);

@@ -28,7 +28,7 @@ struct Column {
 struct Results {
   std::string device;
   bool simulated = false;
-  std::vector<Column> columns;  ///< millpond on attached streams, on bare handles, then the peers.
+  std::vector<Column> columns;  ///< millpond's variants, and then the peers.
 };
 
 /// The allocators that are lacking, and a line that names them, which is empty if there is none.

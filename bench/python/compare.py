@@ -20,6 +20,7 @@ BACKENDS = {
     "expandable": "expandable_segments:True",
     "cudaMallocAsync": "backend:cudaMallocAsync",
 }
+WITH_SITES = "millpond, sites"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Worker:
         environment = {name: value for name, value in os.environ.items() if name not in unset}
         self.process = subprocess.Popen(
             [sys.executable, Path(__file__).with_name("worker.py"), backend],
-            env=environment | {"PYTORCH_CUDA_ALLOC_CONF": BACKENDS[backend]},
+            env=environment | {"PYTORCH_CUDA_ALLOC_CONF": BACKENDS.get(backend, "")},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -163,6 +164,13 @@ def report(name: str, result: dict[str, Any]) -> None:
     first, last = passes["millpond"][0]["pool"], passes["millpond"][-1]["pool"]
     moved = first["pages_moved"], last["pages_moved"] - first["pages_moved"]
     print(f"millpond: {last['waits']} waits; {moved[0]} pages moved, and then {moved[1]}")
+    if WITH_SITES in passes:
+        turns = zip(passes[WITH_SITES][1:], passes["millpond"][1:], strict=True)
+        costs = [on["seconds"] / off["seconds"] for on, off in turns]
+        print(
+            f"sites on over off: {statistics.median(costs):.4f}"
+            f" ({min(costs):.4f} to {max(costs):.4f})"
+        )
     if "limited" in result:
         cold, warm = result["limited"]
         print(
@@ -181,13 +189,14 @@ def main() -> None:
     parser.add_argument("--passes", type=int, default=3, help="timed ones, after the first")
     parser.add_argument("--cap", type=float, default=10, help="GiB, for batch sizes; 0 skips them")
     parser.add_argument("--deterministic", action="store_true", help="so that all results agree")
+    parser.add_argument("--sites", action="store_true", help="add millpond with sites=on")
     parser.add_argument("--json", type=Path, help="write every reading here")
     arguments = parser.parse_args()
     if arguments.passes < 1:
         parser.error("--passes is at least 1")
 
     # All start now, to import side by side. None touches the GPU before its turn.
-    backends = ["default", "millpond", *arguments.peers]
+    backends = ["default", "millpond", *[WITH_SITES] * arguments.sites, *arguments.peers]
     comparisons = [Comparison(name, backends) for name in arguments.jobs]
     results = {}
     for comparison in comparisons:

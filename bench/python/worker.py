@@ -18,10 +18,10 @@ import torch
 
 class Worker:
     def __init__(self, backend: str) -> None:
-        self.ours = backend == "millpond"
+        self.ours = backend.startswith("millpond")
         self.run: jobs.Pass | None = None
         if self.ours:
-            millpond.install("torch")
+            millpond.install("torch", options="sites=on" if backend.endswith("sites") else "")
 
     def be_deterministic(self) -> None:
         os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
