@@ -99,7 +99,7 @@ StackTable::Id site_id(std::uint64_t number) {
   return static_cast<StackTable::Id>(std::min<std::uint64_t>(number, ~StackTable::Id{0}));
 }
 
-void read_stacks(const std::optional<LogValue>& list, std::vector<SiteShare>& shares) {
+void read_stacks(const std::optional<LogValue>& list, std::vector<StackShare>& shares) {
   shares.clear();
   if (!list) return;
   list->each_item([&](const LogValue& item) {

@@ -54,14 +54,14 @@ struct Portion {
 
 using TagShare = Portion<std::string>;
 /// Named by the number of a stack or of a site.
-using SiteShare = Portion<StackTable::Id>;
+using StackShare = Portion<StackTable::Id>;
 
 struct LogPeak {
   double t = 0;
   Bytes live_bytes = 0;
   Bytes held_bytes = 0;
   std::vector<TagShare> tags;
-  std::vector<SiteShare> stacks;
+  std::vector<StackShare> stacks;
 };
 
 /// Requests, by the logarithm of their size, rounded up.
@@ -70,7 +70,7 @@ using SizeCounts = std::array<std::uint64_t, 65>;
 struct LogReading {
   LogStats stats;
   std::vector<TagShare> tags;
-  std::vector<SiteShare> stacks;  ///< By the log's own numbers, as in `peak`.
+  std::vector<StackShare> stacks;  ///< By the log's own numbers, as in `peak`.
   SizeCounts sizes{};
   LogPeak peak;
   std::optional<Bytes> cap;   ///< A framework's, while it is below the limit.

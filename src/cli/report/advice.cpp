@@ -41,7 +41,7 @@ void advise_on_failures(const Digest& digest, Sentences& advice) {
                           percent(bytes, peak.live_bytes)));
   };
   const auto sites = largest(by_site(peak.stacks, *digest.stacks), kListedShares);
-  const auto site = std::ranges::find_if(sites, &SiteShare::name);
+  const auto site = std::ranges::find_if(sites, &StackShare::name);
   if (!peak.tags.empty() && !peak.tags.front().name.empty()) {
     start_with(tag_label(peak.tags.front()), peak.tags.front().bytes);
   } else if (site != sites.end()) {

@@ -97,7 +97,7 @@ Json flame_of(const Digest& digest) {
   Numbering<StackTable::Id> numbering;
   Json stacks = Json::array();
   Bytes others = 0;
-  for (const SiteShare& share : largest(digest.holders.stacks, kKeptStacks)) {
+  for (const StackShare& share : largest(digest.holders.stacks, kKeptStacks)) {
     if (share.others) {
       others += share.bytes;
       continue;

@@ -27,7 +27,7 @@ void Course::Looks::extend(const Looks& next) {
 }
 
 void Course::Stretch::extend(const Looks& next, const std::vector<TagShare>& next_tags,
-                             const std::vector<SiteShare>& next_sites) {
+                             const std::vector<StackShare>& next_sites) {
   if (count == 0) {
     tags = largest(next_tags, kMostFloors);
     sites = largest(next_sites, kMostFloors);
@@ -38,7 +38,7 @@ void Course::Stretch::extend(const Looks& next, const std::vector<TagShare>& nex
 }
 
 void Course::add(const Looks& looks, const std::vector<TagShare>& tags,
-                 const std::vector<SiteShare>& sites) {
+                 const std::vector<StackShare>& sites) {
   if (stretches_.empty() || stretches_.back().count >= stride_) {
     if (stretches_.size() == kMostStretches) double_stride();
     stretches_.emplace_back();

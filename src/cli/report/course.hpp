@@ -25,14 +25,14 @@ class Course {
   struct Stretch : Looks {
     // Each one's own floor.
     std::vector<TagShare> tags;
-    std::vector<SiteShare> sites;
+    std::vector<StackShare> sites;
 
     void extend(const Looks& next, const std::vector<TagShare>& next_tags,
-                const std::vector<SiteShare>& next_sites);
+                const std::vector<StackShare>& next_sites);
   };
 
   void add(const Looks& looks, const std::vector<TagShare>& tags,
-           const std::vector<SiteShare>& sites);
+           const std::vector<StackShare>& sites);
 
   /// How many looks make a stretch by now. It doubles, so that their number is bounded.
   [[nodiscard]] std::uint64_t stride() const noexcept { return stride_; }

@@ -76,7 +76,7 @@ struct Digest {
 
   /// Gives meaning to the number of every stack and site here, and in the histories.
   std::shared_ptr<const StackTable> stacks = std::make_shared<StackTable>();
-  std::vector<SiteShare> stacks_left;
+  std::vector<StackShare> stacks_left;
 
   std::vector<Failure> failures;    ///< The first few, and the last.
   std::vector<Overflow> overflows;  ///< The same.

@@ -14,9 +14,9 @@ struct Moment {
   double t = 0;
   Bytes live = 0;
   Bytes held = 0;
-  std::array<Bytes, 6> rest{};   ///< Wasted, pending, pinned, cached, overflowed and paused.
-  std::vector<TagShare> tags;    ///< The largest few.
-  std::vector<SiteShare> sites;  ///< The same.
+  std::array<Bytes, 6> rest{};    ///< Wasted, pending, pinned, cached, overflowed and paused.
+  std::vector<TagShare> tags;     ///< The largest few.
+  std::vector<StackShare> sites;  ///< The same.
 };
 
 class History {

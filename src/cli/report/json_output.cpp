@@ -22,7 +22,7 @@ Json shares_of(const std::vector<TagShare>& shares, bool with_blocks) {
   return list;
 }
 
-Json site_of(const SiteShare& share, const StackTable& table) {
+Json site_of(const StackShare& share, const StackTable& table) {
   Json item{{"name", site_label(share, table)}};
   const StackTable::Site& site = table.site(share.name);
   const detail::StackFrame& frame = table.frame(site.frame);
@@ -39,9 +39,9 @@ Json site_of(const SiteShare& share, const StackTable& table) {
 Json sites_of(const Digest& digest, const Trend& trend) {
   if (!digest.has_sites()) return {};
   const StackTable& table = *digest.stacks;
-  const auto list = [&](const std::vector<SiteShare>& stacks) {
+  const auto list = [&](const std::vector<StackShare>& stacks) {
     Json items = Json::array();
-    for (const SiteShare& share : largest(by_site(stacks, table), kListedShares))
+    for (const StackShare& share : largest(by_site(stacks, table), kListedShares))
       items.push_back(site_of(share, table));
     return items;
   };

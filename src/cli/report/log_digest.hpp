@@ -36,7 +36,7 @@ class LogDigest {
   const LogSites* sites_;
   detail::LogReading last_;
   double last_t_ = 0;
-  std::vector<SiteShare> last_sites_;
+  std::vector<StackShare> last_sites_;
   bool cap_was_met_ = false;
   detail::LogStats peaks_;
   Bytes live_ = 0;

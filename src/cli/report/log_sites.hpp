@@ -18,7 +18,7 @@ class LogSites {
   }
 
   /// From the log's numbers to the table's. One that was never defined becomes the empty stack.
-  [[nodiscard]] std::vector<SiteShare> renumbered(std::vector<SiteShare> shares) const {
+  [[nodiscard]] std::vector<StackShare> renumbered(std::vector<StackShare> shares) const {
     return regrouped(std::move(shares), [&](StackTable::Id id) {
       const auto found = stacks_.find(id);
       return found != stacks_.end() ? found->second : 0;

@@ -11,7 +11,7 @@ namespace millpond::cli {
 
 using detail::Bytes;
 using detail::Portion;
-using detail::SiteShare;
+using detail::StackShare;
 using detail::StackTable;
 using detail::TagShare;
 
@@ -53,12 +53,12 @@ Bytes total(const std::vector<Portion<Name>>& shares) {
 
 /// Gives each share the name rename(name), and adds up those that then have the same.
 template <typename Rename>
-std::vector<SiteShare> regrouped(std::vector<SiteShare> shares, Rename rename) {
-  for (SiteShare& share : shares) share.name = share.others ? 0 : rename(share.name);
-  const auto key = [](const SiteShare& share) { return std::pair{share.others, share.name}; };
+std::vector<StackShare> regrouped(std::vector<StackShare> shares, Rename rename) {
+  for (StackShare& share : shares) share.name = share.others ? 0 : rename(share.name);
+  const auto key = [](const StackShare& share) { return std::pair{share.others, share.name}; };
   std::ranges::sort(shares, {}, key);
-  std::vector<SiteShare> sums;
-  for (const SiteShare& share : shares) {
+  std::vector<StackShare> sums;
+  for (const StackShare& share : shares) {
     if (sums.empty() || key(sums.back()) != key(share)) {
       sums.push_back(share);
     } else {
@@ -69,7 +69,7 @@ std::vector<SiteShare> regrouped(std::vector<SiteShare> shares, Rename rename) {
   return sums;
 }
 
-inline std::vector<SiteShare> by_site(std::vector<SiteShare> stacks, const StackTable& table) {
+inline std::vector<StackShare> by_site(std::vector<StackShare> stacks, const StackTable& table) {
   return regrouped(std::move(stacks), [&](StackTable::Id stack) { return table.site_of(stack); });
 }
 

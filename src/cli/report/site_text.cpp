@@ -17,17 +17,17 @@ constexpr std::size_t kShownCallees = 3;
 
 /// One line of the user's can be a whole training loop, so a large site is broken down by the
 /// library's frames that did the allocating.
-std::string callees_of(const SiteShare& site, const Digest& digest) {
+std::string callees_of(const StackShare& site, const Digest& digest) {
   const StackTable& table = *digest.stacks;
-  std::vector<SiteShare> stacks = digest.holders.stacks;
-  std::erase_if(stacks, [&](const SiteShare& each) {
+  std::vector<StackShare> stacks = digest.holders.stacks;
+  std::erase_if(stacks, [&](const StackShare& each) {
     const auto& frames = table.stack(each.name).frames;
     return each.others || table.site_of(each.name) != site.name || frames.empty() ||
            frames.front() == table.site(site.name).frame;
   });
   const auto innermost = [&](StackTable::Id stack) { return table.stack(stack).frames.front(); };
   std::string out;
-  for (const SiteShare& callee : largest(regrouped(std::move(stacks), innermost), kShownCallees)) {
+  for (const StackShare& callee : largest(regrouped(std::move(stacks), innermost), kShownCallees)) {
     if (callee.others || callee.bytes < site.bytes / 10) continue;
     out += text("{:25}{} by {}\n", "", format_size(callee.bytes),
                 frame_label(table.frame(callee.name)));
@@ -45,7 +45,7 @@ std::string sites_at_peak(const Digest& digest) {
                         : text("\nSites at {}\n", when(digest, peak.t));
   // Samples can add up to more than there is.
   const Bytes whole = std::max(peak.live_bytes, total(peak.stacks));
-  for (const SiteShare& site : largest(by_site(peak.stacks, *digest.stacks), kShownSites)) {
+  for (const StackShare& site : largest(by_site(peak.stacks, *digest.stacks), kShownSites)) {
     out += text("{:>13}{:>8}  {}\n", format_size(site.bytes), percent(site.bytes, whole),
                 site_label(site, *digest.stacks));
     if (!site.others && site.bytes >= whole / 5) out += callees_of(site, digest);
@@ -69,7 +69,7 @@ std::string sites_left(const Digest& digest) {
   const auto sites = largest(by_site(digest.stacks_left, *digest.stacks), kShownSites);
   if (!digest.has_sites() || sites.empty()) return {};
   std::string out = digest.finished ? "\nSites never freed\n" : "\nSites live at the end\n";
-  for (const SiteShare& site : sites) {
+  for (const StackShare& site : sites) {
     out += text("{:>13}  {}, {}\n", format_size(site.bytes), site_label(site, *digest.stacks),
                 counted(site.blocks, "block"));
   }

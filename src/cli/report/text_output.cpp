@@ -24,7 +24,7 @@ std::string hit_rate(const Digest& digest) {
 
 /// Beside a list of sites, "100% untagged" says nothing.
 bool sites_say_more(const Digest& digest, const std::vector<TagShare>& tags,
-                    const std::vector<SiteShare>& stacks) {
+                    const std::vector<StackShare>& stacks) {
   return digest.has_sites() && !stacks.empty() && tags.size() == 1 && tags.front().name.empty();
 }
 

@@ -106,7 +106,7 @@ void name_culprits(const Fifths& fifths, Bytes peak, Trend& trend) {
     if (!share.name.empty() && rise.bytes() > resumed + trend.rise.bytes() / 2)
       trend.tag = share.name;
   }
-  for (const SiteShare& share : fifths.back().sites) {
+  for (const StackShare& share : fifths.back().sites) {
     const Rise rise = steady_rise(
         fifths, [&](const Stretch& fifth) { return bytes_of(share.name, fifth.sites); });
     // Small blocks are sampled, and each sample counts as 1 MiB.

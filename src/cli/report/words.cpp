@@ -65,7 +65,7 @@ std::string frame_label(const detail::StackFrame& frame) {
               function.empty() ? "" : " in " + function);
 }
 
-std::string site_label(const SiteShare& share, const StackTable& table) {
+std::string site_label(const StackShare& share, const StackTable& table) {
   if (share.others) return "other sites";
   const StackTable::Site& site = table.site(share.name);
   return (site.frame != 0 ? frame_label(table.frame(site.frame)) : "no stack recorded") +

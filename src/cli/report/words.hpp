@@ -18,7 +18,7 @@ std::string tag_label(const TagShare& share);
 /// "train.py:12 in step", or as much of that as is known.
 std::string frame_label(const detail::StackFrame& frame);
 /// A share by site. Its frame's label, marked if it is in a backward pass.
-std::string site_label(const SiteShare& share, const StackTable& table);
+std::string site_label(const StackShare& share, const StackTable& table);
 
 /// "rank 3", or else the file's name; with the device or the pool where `all` has others like it.
 std::string label_of(const Digest& digest, const std::vector<const Digest*>& all);
