@@ -174,6 +174,7 @@ core = static_library(
   'sharing/message.cpp',
   'sharing/own_descriptor.cpp',
   'sharing/owner_link.cpp',
+  'sharing/page_export.cpp',
   'stats/call_filter.cpp',
   'stats/failure.cpp',
   'stats/ledger.cpp',

@@ -188,7 +188,7 @@ def lending(backends: list[str], rounds: int) -> None:
             print(f"  {backend:12} cannot share here: {error!r}", flush=True)
             continue
         medians[backend] = statistics.median(seconds)
-        print(f"  {backend:12} {spread(seconds)}", flush=True)
+        print(f"  {backend:12} {spread(seconds)}; first {1000 * seconds[0]:.1f}", flush=True)
     for peer in medians if "millpond" in medians else ():
         if peer != "millpond":
             print(f"  millpond over {peer}: {medians['millpond'] / medians[peer]:.2f}")

@@ -39,7 +39,18 @@ Descriptor PhysicalMemory::export_descriptor() {
   return Descriptor{number};
 }
 
+void PhysicalMemory::keep_export(std::shared_ptr<const void> owner) {
+  const std::lock_guard lock{calls_};
+  kept_export_.swap(owner);
+}
+
+std::shared_ptr<const void> PhysicalMemory::kept_export() {
+  const std::lock_guard lock{calls_};
+  return kept_export_;
+}
+
 bool PhysicalMemory::release() noexcept {
+  kept_export_.reset();
   if (size_ != 0 && api().cuMemRelease(handle_) == CUDA_SUCCESS) size_ = 0;
   return size_ == 0;
 }

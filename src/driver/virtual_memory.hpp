@@ -43,6 +43,9 @@ class PhysicalMemory {
   bool release() noexcept;
   /// For another process. The memory lasts for as long as the descriptor is open.
   [[nodiscard]] Descriptor export_descriptor();
+  /// Keeps the owner of such a descriptor until the release.
+  void keep_export(std::shared_ptr<const void> owner);
+  [[nodiscard]] std::shared_ptr<const void> kept_export();
 
   [[nodiscard]] CUmemGenericAllocationHandle handle() const noexcept { return handle_; }
   [[nodiscard]] Bytes size() const noexcept { return size_; }
@@ -55,6 +58,7 @@ class PhysicalMemory {
   // Held over each call on one of its mappings. Driver 580 fails some with CUDA_ERROR_UNKNOWN when
   // two threads make them at once, as when one unmaps an alias while another moves the page on.
   std::mutex calls_;
+  std::shared_ptr<const void> kept_export_;  // Under that mutex, until the release.
 };
 
 /// Several mappings may share one memory, which lasts as long as any of them.

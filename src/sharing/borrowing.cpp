@@ -82,6 +82,8 @@ void Borrowing::borrow(const LoanAddress& address) {
   const std::lock_guard lock{owner_->mutex()};
   number_ = owner_->begin_loan();
   owner_->ask(Message::Kind::borrow, {number_, address.token[0], address.token[1]});
+  // Asked now, to spare a round trip. If the block turns out to have no pages, nobody reads that.
+  owner_->ask(Message::Kind::pages, {number_, 0});
   const std::vector<std::uint64_t> answer = owner_->hear();
   std::array<std::uint64_t, 8> whole{};
   require_sound(answer.size() == 4 || answer.size() == 4 + whole.size());
@@ -101,7 +103,6 @@ void Borrowing::map_pages(std::size_t count, Bytes bytes) {
   addresses_ = Reservation::make(bytes);
   if (!addresses_) throw OutOfMemory{"cannot borrow the block: there are no addresses for it"};
   Address next = addresses_->begin();
-  owner_->ask(Message::Kind::pages, {number_, 0});
   while (pages_.size() < count) {
     Descriptors batch;
     const std::vector<std::uint64_t> sizes = owner_->hear(&batch);

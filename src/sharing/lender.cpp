@@ -7,6 +7,7 @@
 #include "driver/registrations.hpp"
 #include "pool/pools.hpp"
 #include "sharing/endpoint.hpp"
+#include "sharing/page_export.hpp"
 
 namespace millpond::detail {
 namespace {
@@ -73,7 +74,7 @@ std::string export_pages(const std::shared_ptr<const Loan>& loan, std::size_t fi
   std::vector<std::uint64_t> sizes;
   for (; first < loan->pages().size() && sizes.size() < Message::kMostDescriptors; ++first) {
     const HeldPage& page = loan->pages()[first];
-    descriptors.emplace_back(page.memory->export_descriptor());
+    descriptors.emplace_back(export_page(*page.memory));
     sizes.push_back(page.range.size());
   }
   return to_numbers(sizes);

@@ -25,7 +25,7 @@ class OwnerLink {
 
   // These need the mutex.
 
-  /// Returns the loan's number. It first drops the answers that a failed loan has left unread.
+  /// Returns the loan's number. It first drops the answers that an earlier loan has left unread.
   [[nodiscard]] std::uint64_t begin_loan();
   void ask(Message::Kind kind, const std::vector<std::uint64_t>& numbers);
   /// The numbers of the oldest answer that has not been read. Throws a refusal.

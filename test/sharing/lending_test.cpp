@@ -181,6 +181,25 @@ TEST_CASE("10,000 pages, and 2,000 blocks, are lent under a limit of 1,024 descr
     REQUIRE(borrower("borrow " + lend_new(owner, 256, word)) == "ok");
 }
 
+CONTRACT_TEST("lent pages keep their descriptors until a trim, in a quarter of the high numbers") {
+  const Neighbourhood here;
+  const Neighbour owner{here, "--conf page_size=2MiB"};
+  const Neighbour borrower{here};
+  REQUIRE(owner("limit-descriptors 1104") == "ok");
+  const auto kept_after_loan = [&](Bytes size, unsigned word) {
+    REQUIRE(borrower("borrow " + lend_new(owner, size, word)) == "ok");
+    CHECK(borrower("read") == std::to_string(word));
+    REQUIRE((borrower("give-back") == "ok" && owner("free") == "ok"));
+    return owner("high-descriptors");
+  };
+  CHECK(kept_after_loan(16 * kMiB, 1) == "8");
+  CHECK(kept_after_loan(16 * kMiB, 2) == "8");
+  CHECK(kept_after_loan(100 * kMiB, 3) == "20");
+  CHECK(owner("trim") == "0");
+  CHECK(owner("high-descriptors") == "0");
+  CHECK(kept_after_loan(6 * kMiB, 4) == "3");
+}
+
 TEST_CASE("an end that runs out of descriptors says so, and the next try works") {
   const Neighbourhood here;
   const Neighbour owner{here, "--conf page_size=2MiB"};

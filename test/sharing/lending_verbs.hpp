@@ -39,6 +39,7 @@ class LendingVerbs {
       return default_pool(0).trim(), std::to_string(default_pool(0).stats().held_bytes);
     if (verb == "limit-descriptors") return limit_descriptors(std::stoul(word));
     if (verb == "sockets") return count_sockets();
+    if (verb == "high-descriptors") return count_high_descriptors();
     return std::nullopt;
   } catch (const std::runtime_error& error) {
     return error.what();
@@ -148,6 +149,13 @@ class LendingVerbs {
       std::error_code closed;
       count += entry.is_socket(closed) ? 1 : 0;
     }
+    return std::to_string(count);
+  }
+
+  static std::string count_high_descriptors() {
+    int count = 0;
+    for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"})
+      count += std::stoi(entry.path().filename()) >= 1024 ? 1 : 0;
     return std::to_string(count);
   }
 
