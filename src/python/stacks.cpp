@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <charconv>
+#include <iterator>
 #include <ranges>
 #include <string>
 #include <unordered_map>
@@ -27,10 +28,14 @@ constexpr const char* kStartsBackward = "_engine_run_backward";
 
 // These pass a null on, so that a chain of them needs one check. The error is dropped.
 
-Object attribute(PyObject* object, PyObject* name) {
-  Object value{object != nullptr ? PyObject_GetAttr(object, name) : nullptr};
+Object unless_none(PyObject* result) {
+  Object value{result};
   if (!value) PyErr_Clear();
   return value.get() != Py_None ? std::move(value) : nullptr;
+}
+
+Object attribute(PyObject* object, PyObject* name) {
+  return unless_none(object != nullptr ? PyObject_GetAttr(object, name) : nullptr);
 }
 
 Object attribute(PyObject* object, const char* name) {
@@ -39,9 +44,7 @@ Object attribute(PyObject* object, const char* name) {
 }
 
 Object call(const Object& function) {
-  Object value{function ? PyObject_CallNoArgs(function.get()) : nullptr};
-  if (!value) PyErr_Clear();
-  return value.get() != Py_None ? std::move(value) : nullptr;
+  return unless_none(function ? PyObject_CallNoArgs(function.get()) : nullptr);
 }
 
 std::string bytes_of(PyObject* words) {
@@ -77,6 +80,49 @@ Frame parse_frame(std::string_view entry) {
   return frame;
 }
 
+/// An attribute of every frame, read without the search by name that takes most of the time.
+class FrameField {
+ public:
+  FrameField(PyObject* frame, const char* name)
+      : descriptor_{attribute(reinterpret_cast<PyObject*>(Py_TYPE(frame)), name)} {
+    if (!descriptor_) throw std::bad_alloc{};
+    get_ =
+        reinterpret_cast<descrgetfunc>(PyType_GetSlot(Py_TYPE(descriptor_.get()), Py_tp_descr_get));
+  }
+
+  Object of(PyObject* frame) const { return unless_none(get_(descriptor_.get(), frame, nullptr)); }
+
+ private:
+  Object descriptor_;
+  descrgetfunc get_ = nullptr;
+};
+
+/// Up to kMostFrames, from the innermost outwards.
+std::vector<Object> frames_from(PyObject* innermost) {
+  std::vector<Object> frames;
+  if (innermost == nullptr) return frames;
+  static const auto& caller = *new FrameField{innermost, "f_back"};  // Python may end first.
+  frames.reserve(kMostFrames);
+  for (Object frame{Py_NewRef(innermost)}; frame && frames.size() < kMostFrames;)
+    frame = caller.of(frames.emplace_back(std::move(frame)).get());
+  return frames;
+}
+
+/// Bytes that differ between any two stacks, for as long as their code objects live.
+std::string key_of(const std::vector<Object>& frames) {
+  if (frames.empty()) return {};
+  // A line takes a search to find, but an instruction's offset is at hand.
+  static const auto& instruction = *new FrameField{frames.front().get(), "f_lasti"};
+  std::array<std::intptr_t, 2 * kMostFrames> places;  // NOLINT(*-member-init)
+  std::size_t count = 0;
+  for (const Object& frame : frames) {
+    const Object offset = instruction.of(frame.get());
+    places[count++] = reinterpret_cast<std::intptr_t>(code_of(frame.get()).get());
+    places[count++] = offset ? PyLong_AsLong(offset.get()) : 0;
+  }
+  return {reinterpret_cast<const char*>(places.data()), count * sizeof places[0]};
+}
+
 /// The step of a backward pass that this thread is in.
 struct BackwardStep {
   std::string name;
@@ -89,40 +135,44 @@ class Stacks {
   std::vector<std::string> python_folders;
 
   SiteId read(bool is_for_torch) {
-    std::vector<Object> frames;
-    add_frames(frames, reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+    std::vector<Object> frames = frames_from(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
     const BackwardStep step = is_for_torch ? backward_step() : BackwardStep{};
-    if (!step.forward.empty()) {
-      frames.erase(std::ranges::find_if(frames, starts_backward, &Object::get), frames.end());
-    } else if (!step.name.empty() && is_autograd_thread()) {
-      add_frames(frames, caller_of_backward().get());
-    }
     if (frames.empty() && step.name.empty()) return 0;
+    if (!step.forward.empty())
+      frames.erase(std::ranges::find_if(frames, starts_backward, &Object::get), frames.end());
+    const bool has_caller = step.forward.empty() && !step.name.empty() && is_autograd_thread();
 
-    // A line takes a search to find, but an instruction's offset is at hand.
     std::string key = step.name + '\0';
     for (const std::string& entry : step.forward) key += entry;
-    for (const Object& frame : frames) {
-      const Object offset = attribute(frame.get(), offset_.get());
-      const Object code = code_of(frame.get());
-      const std::array<std::intptr_t, 2> place{reinterpret_cast<std::intptr_t>(code.get()),
-                                               offset ? PyLong_AsLong(offset.get()) : 0};
-      key.append(reinterpret_cast<const char*>(place.data()), sizeof(place));
-    }
+    key += key_of(frames);
+    const std::size_t own_part = key.size();
+    if (has_caller) key += key_of_caller();
     if (const auto known = known_.find(key); known != known_.end()) return known->second;
+
+    if (has_caller) {
+      std::vector<Object> outer = frames_from(caller_of_backward().get());
+      // Another thread may have begun a backward pass since the key was made.
+      key.resize(own_part);
+      key += caller_key_ = key_of(outer);
+      std::ranges::move(outer, std::back_inserter(frames));
+    }
     const SiteId site = site_of_frames(name(step, frames), !step.name.empty());
-    if (known_.size() == kMostKnown) return site;
-    known_.emplace(std::move(key), site);
+    if (known_.size() == kMostKnown || !known_.emplace(std::move(key), site).second) return site;
     // So that no other code gets those addresses.
     for (const Object& frame : frames) Py_IncRef(code_of(frame.get()).get());
     return site;
   }
 
  private:
-  void add_frames(std::vector<Object>& frames, PyObject* innermost) const {
-    for (Object frame{Py_XNewRef(innermost)}; frame && frames.size() < kMostFrames;) {
-      frame = attribute(frames.emplace_back(std::move(frame)).get(), caller_.get());
+  /// The caller of a backward pass waits in one place until it ends, so it is looked for once.
+  const std::string& key_of_caller() {
+    const Object number = call(attribute(torch_.get(), current_pass_.get()));
+    const long pass = number ? PyLong_AsLong(number.get()) : -1;
+    if (pass < 0 || pass != pass_of_caller_) {
+      caller_key_ = key_of(frames_from(caller_of_backward().get()));
+      pass_of_caller_ = pass;
     }
+    return caller_key_;
   }
 
   /// Through Python, since the adapter does not link the library that has autograd.
@@ -131,9 +181,9 @@ class Stacks {
       torch_.reset(Py_XNewRef(PyDict_GetItemString(PyImport_GetModuleDict(), "torch._C")));
     const Object node = call(attribute(torch_.get(), current_node_.get()));
     if (!node) return {};
-    BackwardStep step{bytes_of(call(attribute(node.get(), "name")).get())};
+    BackwardStep step{bytes_of(call(attribute(node.get(), name_.get())).get())};
     // Asking for a node's metadata makes some.
-    if (call(attribute(torch_.get(), "is_anomaly_enabled")).get() != Py_True) return step;
+    if (call(attribute(torch_.get(), is_anomaly_enabled_.get())).get() != Py_True) return step;
     const Object metadata = attribute(node.get(), "metadata");
     PyObject* entries = metadata ? PyDict_GetItemString(metadata.get(), "traceback_") : nullptr;
     for (Py_ssize_t i = 0; entries != nullptr && i < PyList_Size(entries); ++i) {
@@ -182,10 +232,13 @@ class Stacks {
     return kind_of_code(frame.file, frame.function, std::ranges::any_of(python_folders, holds_it));
   }
 
-  const Object caller_{PyUnicode_InternFromString("f_back")};
-  const Object offset_{PyUnicode_InternFromString("f_lasti")};
+  const Object name_{PyUnicode_InternFromString("name")};
+  const Object is_anomaly_enabled_{PyUnicode_InternFromString("is_anomaly_enabled")};
+  const Object current_pass_{PyUnicode_InternFromString("_current_graph_task_id")};
   const Object current_node_{PyUnicode_InternFromString("_current_autograd_node")};
   Object torch_;
+  long pass_of_caller_ = -1;
+  std::string caller_key_;
   std::unordered_map<std::string, SiteId> known_;
 };
 

@@ -111,8 +111,8 @@ def test_a_call_into_the_driver_does_not_wait_for_pythons_lock():
 
 @pytest.mark.needs("torch")
 def test_pytorch_names_the_line_and_a_backward_pass_its_forward_line_or_its_caller(run):
-    message, plain, anomaly = run("""
-        import torch; millpond.install("torch"); kept = []
+    message, plain, anomaly, callers = run("""
+        import torch; millpond.install("torch"); kept = []; callers = []
         def empty(size): return torch.empty(size * MIB, dtype=torch.uint8, device="cuda")
         # As in PyTorch's own backward functions, no code of the user's is on the stack.
         class Hoard(torch.autograd.Function): pass
@@ -125,15 +125,18 @@ def test_pytorch_names_the_line_and_a_backward_pass_its_forward_line_or_its_call
             output.backward(torch.empty(1, device="cuda"))
             site, = [site for site in millpond.snapshot().sites if site.backward]
             kept.clear()
+            callers.append([frame.line for frame in site.frames if frame.function == "<module>"])
             return site.line, site.live_bytes, site.frames[0].function
         big = empty(30)
         try: empty(1 << 20)
         except torch.OutOfMemoryError as error: message = str(error)
         plain = step()
+        step()
         with torch.autograd.set_detect_anomaly(True, check_nan=False):
-            tell(message, plain, step())
+            tell(message, plain, step(), callers)
     """)
     assert "30.00 MiB at " in message
     assert "job.py:3 in empty" in message
     assert plain == [12, 4 * MIB, "HoardBackward"]
     assert anomaly == [11, 4 * MIB, "HoardBackward"]
+    assert callers[1] == [callers[0][0] + 1]
