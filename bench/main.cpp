@@ -92,6 +92,24 @@ Parts parts_to_run(const Arguments& arguments, const Contender& contender) {
   return asked & contender.parts;
 }
 
+nlohmann::ordered_json to_json(const Results& results) {
+  nlohmann::ordered_json object{{"device", results.device}, {"simulated", results.simulated}};
+  for (const Column& column : results.columns) {
+    auto& entry = object["allocators"][column.allocator] = column.figures;
+    if (!column.problem.empty()) entry["problem"] = column.problem;
+  }
+  object["lacking"] = lacking(results);
+  object["best peer / millpond"] = leads(results);
+  return object;
+}
+
+void save_json(const Results& results, const std::string& path) {
+  if (path.empty()) return;
+  std::ofstream file{path};
+  if (!(file << to_json(results).dump() << '\n').flush())
+    throw std::runtime_error{"cannot write " + path};
+}
+
 void run_contenders(const Arguments& arguments, Results& results) {
   const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
   for (const Contender& contender : kContenders) {
@@ -108,6 +126,10 @@ void run_contenders(const Arguments& arguments, Results& results) {
       column.problem = "missing: needs a GPU";
     } else {
       std::cerr << "running " << contender.allocator << '\n';
+      // So a run that is cut short keeps its figures, and is seen to be incomplete.
+      column.problem = "the run ended here";
+      save_json(results, arguments.json_path);
+      column.problem.clear();
       std::string command =
           text("env -u MILLPOND_CONF -u PYTORCH_CUDA_ALLOC_CONF {} {} {} {} {} {}",
                contender.environment, shell_word(program), contender.variant,
@@ -117,17 +139,6 @@ void run_contenders(const Arguments& arguments, Results& results) {
     }
     if (column.is_lacking()) std::cerr << column.allocator << ": " << column.problem << '\n';
   }
-}
-
-nlohmann::ordered_json to_json(const Results& results) {
-  nlohmann::ordered_json object{{"device", results.device}, {"simulated", results.simulated}};
-  for (const Column& column : results.columns) {
-    auto& entry = object["allocators"][column.allocator] = column.figures;
-    if (!column.problem.empty()) entry["problem"] = column.problem;
-  }
-  object["lacking"] = lacking(results);
-  object["best peer / millpond"] = leads(results);
-  return object;
 }
 
 int run(int argc, char** argv) {
@@ -166,12 +177,8 @@ int run(int argc, char** argv) {
   run_contenders(arguments, results);
 
   std::cout << to_tables(results) << '\n';
-  std::ofstream file;
-  if (!arguments.json_path.empty()) file.open(arguments.json_path);
-  (file.is_open() ? file : std::cout) << to_json(results).dump() << '\n';
-  if (!arguments.json_path.empty() && !file.flush()) {
-    throw std::runtime_error{"cannot write " + arguments.json_path};
-  }
+  save_json(results, arguments.json_path);
+  if (arguments.json_path.empty()) std::cout << to_json(results).dump() << '\n';
   if (lacking(results).empty()) return 0;
   // Last, so that the JSON cannot scroll it away.
   std::cout.flush();
