@@ -91,6 +91,8 @@ def fails(job: Callable[[Any, int], None], model: Any, batch: int) -> bool:
 def largest_batches(backend: str, names: list[str], cap: int) -> list[int]:
     if backend == "millpond":
         millpond.install(*["torch", "cupy"][: 1 + ("two_libraries" in names)])
+    # It compiles for each new shape, and on a full card fails without saying why.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     model = torch.nn.Sequential(*(layer(WIDTH, "cuda") for _ in range(2)))
     for name in names:
         JOBS[name](model, 1)  # Loads the kernels, which take memory too.
