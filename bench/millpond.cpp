@@ -59,7 +59,7 @@ class BareCalls {
 
   explicit BareCalls(const Setting& /*setting*/) {}
 
-  Handle allocate(Bytes /*size*/, const Lane& lane) const {
+  [[nodiscard]] Handle allocate(Bytes /*size*/, const Lane& lane) const {
     CUstreamCaptureStatus status{};
     Handle id = 0;
     api_.cuStreamIsCapturing(lane.handle, &status);
@@ -69,7 +69,7 @@ class BareCalls {
 
   void free(Handle /*block*/, Bytes size, const Lane& lane) const {
     thread_local const std::shared_ptr<CUevent_st> fence = make_fence();
-    allocate(size, lane);
+    static_cast<void>(allocate(size, lane));
     detail::check(api_.cuEventRecord(fence.get(), lane.handle), "cuEventRecord");
   }
 

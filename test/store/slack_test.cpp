@@ -80,8 +80,8 @@ TEST_CASE("with no slack, pages are small, so that gaps strand little") {
     pool.trim();
     return pool.stats().held_bytes - pool.stats().live_bytes;
   };
-  CHECK(stranded("0") <= 50 * 2 * kMiB);
-  CHECK(stranded("10%") > 50 * 8 * kMiB);
+  CHECK(stranded("0") <= 50 * (2 * kMiB));
+  CHECK(stranded("10%") > 50 * (8 * kMiB));
 }
 
 TEST_CASE("a small loop of large and small temporaries settles, as a sort and a sum do") {
