@@ -5,6 +5,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <iostream>
 #include <thread>
 
@@ -22,6 +23,16 @@ void churn(const millpond::Pool& pool, std::chrono::milliseconds time) {
     const millpond::DeviceBytes lease{i % 50 * 100'000, stream, pool};
     std::this_thread::sleep_for(std::chrono::microseconds{100});
   }
+}
+
+/// The log must grow twice, since the first sample may have been taken before this call.
+void die_once_sampled(const millpond::Pool& pool, const char* log) {
+  for (int sample = 0; sample < 2; ++sample) {
+    const auto size = std::filesystem::file_size(log);
+    for (int tries = 0; tries < 2000 && std::filesystem::file_size(log) == size; ++tries)
+      churn(pool, std::chrono::milliseconds{5});
+  }
+  static_cast<void>(std::raise(SIGKILL));
 }
 
 [[gnu::noinline]] void hoard(const millpond::Pool& pool) {
@@ -50,7 +61,7 @@ int main(int argc, char** argv) try {
   for (int i = 0; ending == "burst" && i < 140'000; ++i) pool.deallocate(pool.allocate(777));
   if (ending == "hoard") hoard(pool);
   if (ending == "fail") static_cast<void>(pool.allocate(std::size_t{1} << 40));
-  if (ending == "kill") static_cast<void>(std::raise(SIGKILL));
+  if (ending == "kill") die_once_sampled(pool, argv[2]);
   if (ending == "thread") std::thread{churn_through_exit, pool}.detach();
   if (ending == "untidy") {
     static const millpond::Pool kept = pool;

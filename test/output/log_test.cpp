@@ -175,10 +175,10 @@ CONTRACT_TEST("a program that knows nothing of logs leaves a whole one, however 
     const std::string run = job("log=run-%r.jsonl,trace=run-%r.csv,log_interval=" + interval);
     const std::string launcher =
         std::array{"RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"}.at(++rank % 3U);
-    const Finished finished = folder.run(text("{}={} {}{}", launcher, rank, run, ending));
+    const std::string log = text("run-{}.jsonl", rank);
+    const Finished finished = folder.run(text("{}={} {}{} {}", launcher, rank, run, ending, log));
     const bool orderly = ending != "fail" && ending != "kill";
     CHECK_MESSAGE((finished.status == 0) == orderly, finished.err);
-    const std::string log = text("run-{}.jsonl", rank);
     const json pool = report_on(folder, log).at(0);
     CHECK(pool["rank"] == rank);
     CHECK(pool["finished"] == orderly);
