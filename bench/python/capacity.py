@@ -6,7 +6,6 @@ import argparse
 import bisect
 import functools
 import gc
-import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -14,7 +13,7 @@ from typing import Any
 
 import millpond
 import torch
-from compare import BACKENDS
+from compare import BACKENDS, configure_children
 from pausing import layer
 
 from sharing import GIB, SPAWN, from_driver
@@ -90,7 +89,8 @@ def fails(job: Callable[[Any, int], None], model: Any, batch: int) -> bool:
 
 def largest_batches(backend: str, names: list[str], cap: int) -> list[int]:
     if backend == "millpond":
-        millpond.install(*["torch", "cupy"][: 1 + ("two_libraries" in names)])
+        libraries = ("torch", "cupy") if "two_libraries" in names else ("torch",)
+        millpond.install(*libraries)
     # It compiles for each new shape, and on a full card fails without saying why.
     torch.backends.cuda.enable_cudnn_sdp(False)
     model = torch.nn.Sequential(*(layer(WIDTH, "cuda") for _ in range(2)))
@@ -113,11 +113,9 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
     parser.add_argument("--cap", type=float, default=4, help="GiB, besides the weights")
     arguments = parser.parse_args()
-    for name in ("MILLPOND_CONF", "PYTORCH_ALLOC_CONF"):
-        os.environ.pop(name, None)
     print(f"{'largest batch':14}", *(f"{name:>14}" for name in arguments.jobs))
     for backend in ("millpond", *arguments.peers):
-        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = BACKENDS[backend]
+        configure_children(BACKENDS[backend])
         with ProcessPoolExecutor(1, SPAWN) as process:
             found = process.submit(
                 largest_batches, backend, arguments.jobs, int(arguments.cap * GIB)

@@ -41,15 +41,20 @@ JOBS = {
 }
 
 
+def configure_children(conf: str) -> None:
+    """Processes that start from now on get these options for PyTorch, and none of the user's."""
+    for name in ("MILLPOND_CONF", "PYTORCH_ALLOC_CONF"):
+        os.environ.pop(name, None)
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = conf
+
+
 class Worker:
     """A process of its own, since a process has one allocator."""
 
     def __init__(self, backend: str) -> None:
-        unset = ("MILLPOND_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
-        environment = {name: value for name, value in os.environ.items() if name not in unset}
+        configure_children(BACKENDS.get(backend, ""))
         self.process = subprocess.Popen(
             [sys.executable, Path(__file__).with_name("worker.py"), backend],
-            env=environment | {"PYTORCH_CUDA_ALLOC_CONF": BACKENDS.get(backend, "")},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

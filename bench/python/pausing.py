@@ -20,7 +20,7 @@ from typing import Any
 
 import millpond
 import torch
-from compare import BACKENDS
+from compare import BACKENDS, configure_children
 
 GIB = 1 << 30
 WIDTH = 4096
@@ -103,11 +103,9 @@ def time_training(backend: str, limit: int, options: str) -> dict[str, Any]:
 
 
 def apart(function: Callable[..., Any], *arguments: object, conf: str = "") -> Any:
-    unset = ("MILLPOND_CONF", "PYTORCH_ALLOC_CONF")
-    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    configure_children(conf)
     answer = subprocess.check_output(
-        [sys.executable, __file__, "--call", json.dumps([function.__name__, arguments])],
-        env=environment | {"PYTORCH_CUDA_ALLOC_CONF": conf},
+        [sys.executable, __file__, "--call", json.dumps([function.__name__, arguments])]
     )
     return json.loads(answer.splitlines()[-1])
 

@@ -6,7 +6,6 @@ import argparse
 import contextlib
 import ctypes
 import multiprocessing
-import os
 import statistics
 import time
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
-from compare import BACKENDS, MIB
+from compare import BACKENDS, MIB, configure_children
 
 GIB = 1024 * MIB
 SPAWN = multiprocessing.get_context("spawn")
@@ -121,9 +120,7 @@ def ask(worker: Connection, method: str, *arguments: object) -> Any:
 @contextlib.contextmanager
 def started(backend: str, count: int) -> Iterator[list[Connection]]:
     """The first two can send to each other."""
-    for name in ("MILLPOND_CONF", "PYTORCH_ALLOC_CONF"):
-        os.environ.pop(name, None)
-    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = BACKENDS[backend]
+    configure_children(BACKENDS[backend])
     between = SPAWN.Pipe()
     workers = []
     with contextlib.ExitStack() as stack:
