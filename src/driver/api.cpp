@@ -22,8 +22,13 @@ struct Loader {
 };
 
 template <typename Function>
-void resolve(void* library, const char* symbol, Function& function) {
+void resolve_if_present(void* library, const char* symbol, Function& function) {
   function = reinterpret_cast<Function>(symbol_in(library, symbol));
+}
+
+template <typename Function>
+void resolve(void* library, const char* symbol, Function& function) {
+  resolve_if_present(library, symbol, function);
   if (function == nullptr) {
     fail(ErrorCode::no_driver, "the NVIDIA driver lacks {}; millpond needs CUDA 12.0 or later",
          symbol);
@@ -73,10 +78,10 @@ void open(const std::string& path) {
   resolve(library, "cuStreamGetCaptureInfo_v2", g_api.capture_info);
   resolve(library, "cuCtxCreate_v2", g_api.create_context);
   resolve(library, "cuDeviceGetUuid_v2", g_api.device_uuid);
-  g_api.record_context =
-      reinterpret_cast<decltype(g_api.record_context)>(symbol_in(library, "cuCtxRecordEvent"));
-  g_api.green_context_of =
-      reinterpret_cast<decltype(g_api.green_context_of)>(symbol_in(library, "cuStreamGetGreenCtx"));
+  resolve_if_present(library, "cuCtxRecordEvent", g_api.record_context);
+  resolve_if_present(library, "cuStreamGetGreenCtx", g_api.green_context_of);
+  resolve_if_present(library, "cuCtxFromGreenCtx", g_api.context_of_green);
+  resolve_if_present(library, "cuCtxSetFlags", g_api.set_context_flags);
   g_api.library = library;
   if (is_preloaded()) announce_frees(g_api);
 

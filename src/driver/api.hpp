@@ -14,6 +14,7 @@
   X(cuCtxEnablePeerAccess)             \
   X(cuCtxGetCurrent)                   \
   X(cuCtxGetDevice)                    \
+  X(cuCtxGetFlags)                     \
   X(cuCtxGetId)                        \
   X(cuCtxGetStreamPriorityRange)       \
   X(cuCtxPopCurrent)                   \
@@ -112,6 +113,10 @@ struct Api {
   CUresult (*record_context)(CUcontext, CUevent) = nullptr;
   /// cuStreamGetGreenCtx, or null before CUDA 12.4, which has no green contexts.
   CUresult (*green_context_of)(CUstream, void** green) = nullptr;
+  /// cuCtxFromGreenCtx, likewise.
+  CUresult (*context_of_green)(CUcontext*, void* green) = nullptr;
+  /// cuCtxSetFlags, or null before CUDA 12.1.
+  CUresult (*set_context_flags)(unsigned) = nullptr;
   void* library = nullptr;
 };
 

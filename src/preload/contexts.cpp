@@ -238,10 +238,8 @@ CUresult end_primary_context(CUresult (*real)(CUdevice), CUdevice device) {
 
 CUresult destroy_green_context(CUresult (*real)(void*), void* green) {
   const ContextPtr context = known_context([&] {
-    const auto convert = reinterpret_cast<CUresult (*)(CUcontext*, void*)>(
-        symbol_in(api().library, "cuCtxFromGreenCtx"));
     CUcontext handle = nullptr;
-    return convert(&handle, green) == CUDA_SUCCESS ? handle : nullptr;
+    return api().context_of_green(&handle, green) == CUDA_SUCCESS ? handle : nullptr;
   });
   if (!context) return real(green);
   // Its work goes on after it, and this is the last chance to fence its streams.

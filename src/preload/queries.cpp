@@ -16,17 +16,14 @@ constexpr unsigned kContextSyncsMemops = 0x80;
 
 /// Of the current context, or 0.
 unsigned context_flags() {
-  const auto get =
-      reinterpret_cast<CUresult (*)(unsigned*)>(symbol_in(api().library, "cuCtxGetFlags"));
   unsigned flags = 0;
-  return get != nullptr && get(&flags) == CUDA_SUCCESS ? flags : 0;
+  return api().cuCtxGetFlags(&flags) == CUDA_SUCCESS ? flags : 0;
 }
 
 /// Pages cannot have SYNC_MEMOPS, but a context can, for all memory. This gives it to each that is
 /// known to reach the block. False if the driver cannot.
 bool sync_memops_in_contexts_of(const Located& block) {
-  const auto set =
-      reinterpret_cast<CUresult (*)(unsigned)>(symbol_in(api().library, "cuCtxSetFlags"));
+  const auto set = api().set_context_flags;
   std::vector<ContextPtr> contexts = block.pool->binding().peers();
   contexts.push_back(whole_of(block.stream->context()));
   if (CUcontext current = current_context()) contexts.push_back(DriverContext::borrow(current));
