@@ -40,7 +40,7 @@ constexpr auto kContenders = std::to_array<Contender>({
     {"millpond, bare", "millpond", "bare", parts_of({Part::pair})},
     {"millpond, bare: the driver's share", "millpond", "bare-calls", parts_of({Part::pair})},
     // With the default, these give the curve of time against memory.
-    {"millpond, slack=0", "millpond", "slack=0", kCurve},
+    {"millpond, slack=0", "millpond", "slack=0", parts_of({Part::replay})},  // A churn takes 30 s.
     {"millpond, slack=18%", "millpond", "slack=18%", kCurve},
     {"millpond, slack=22%", "millpond", "slack=22%", kCurve},
     {"millpond, slack=50%", "millpond", "slack=50%", kCurve},

@@ -76,8 +76,8 @@ if has_cublas and has_cudnn
   peers += {'workspaces': ['workspaces.cpp', toolkit]}
 endif
 
-# The tests use these too.
-has_solvers = has_math and nvcc.found() and get_option('b_sanitize') == 'none'
+# The tests use these too. Release 0.1.0 does not look for the math libraries.
+has_solvers = get_variable('has_math', false) and nvcc.found() and get_option('b_sanitize') == 'none'
 if has_solvers
   solvers = static_library(
     'solvers',

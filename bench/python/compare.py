@@ -29,13 +29,12 @@ class Job:
     batch: int
     batch_step: int = 0  # In the search for the largest batch, if it has one.
     limit: float = 0  # Over peak live, if it is also run under one.
-    together: bool = False  # Its first passes mostly compile, and on one stream; they run at once.
 
 
 JOBS = {
     "gpt2_fixed": Job(20, 8),
-    "llama_lora_varlen": Job(50, 8, batch_step=1, together=True),
-    "llama_generate": Job(6, 64, batch_step=4, together=True),
+    "llama_lora_varlen": Job(50, 8, batch_step=1),
+    "llama_generate": Job(6, 64, batch_step=4),
     "resnet_multiscale": Job(40, 96),
     "bert_four_streams": Job(240, 192, limit=1.25),
 }
@@ -97,17 +96,10 @@ class Comparison:
         if deterministic:
             ask_at_once([*everyone, *filter(None, [self.limited])], "be_deterministic")
         ask_at_once(everyone, "start", self.name, self.job.batch, "")
-        if self.job.together:
-            twin, *first = ask_at_once(everyone, "one_pass")
-            self.twin.end()
-        else:
-            twin = self.twin.ask("one_pass")
-            self.twin.end()
-            first = [worker.ask("one_pass") for worker in self.workers.values()]
-        result: dict[str, Any] = {"twin": twin, "passes": {}}
-        for backend, reading in zip(self.workers, first, strict=True):
-            result["passes"][backend] = [reading]
-        for _ in range(passes):
+        result: dict[str, Any] = {"twin": self.twin.ask("one_pass")}
+        self.twin.end()
+        result["passes"] = {backend: [] for backend in self.workers}
+        for _ in range(1 + passes):
             for backend, worker in self.workers.items():
                 result["passes"][backend].append(worker.ask("one_pass"))
         for worker in self.workers.values():

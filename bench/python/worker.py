@@ -20,12 +20,13 @@ class Worker:
     def __init__(self, backend: str) -> None:
         self.ours = backend.startswith("millpond")
         self.run: jobs.Pass | None = None
+        # cuDNN's attention compiles for each new shape, which would take most of the run.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         if self.ours:
             millpond.install("torch", options="sites=on" if backend.endswith("sites") else "")
 
     def be_deterministic(self) -> None:
         os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-        torch.backends.cuda.enable_cudnn_sdp(False)
         torch.use_deterministic_algorithms(True)
         # Filling new tensors would hide what the allocator left in them.
         torch.utils.deterministic.fill_uninitialized_memory = False
@@ -64,8 +65,6 @@ class Worker:
     def fits(self, job: str, batch: int, cap: int) -> bool:
         """The rest of the card is taken, which is a cap that means the same to every allocator."""
         self.clear()
-        # cuDNN's attention compiles for each new shape, which would take many minutes.
-        torch.backends.cuda.enable_cudnn_sdp(False)
         driver, ballast = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
         size = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - cap
         if driver.cuMemAlloc_v2(ctypes.byref(ballast), ctypes.c_size_t(size)) != 0:
