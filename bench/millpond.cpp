@@ -160,7 +160,7 @@ void run(const Job& job) {
   }
   if (job.wants(Part::crowd)) measure_crowds(job);
   for (const Trace& trace : job.traces) {
-    if (job.wants(Part::replay)) measure_third_pass_moves(job, trace);
+    if (job.wants(Part::replay) && job.options().empty()) measure_third_pass_moves(job, trace);
     measure_smallest_limit<Millpond<false>>(job, trace);
     if (job.wants(Part::limit)) verify_under_limit(job, trace);
   }

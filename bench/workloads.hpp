@@ -84,7 +84,8 @@ class Replay {
   std::vector<typename Allocator::Handle> blocks_;
 };
 
-/// Three passes on a fresh allocator, repeated; the times are medians.
+/// Three passes on a fresh allocator. That is repeated unless it takes over a second, and the times
+/// are medians.
 template <typename Allocator>
 void measure_replay(const Job& job, const Trace& trace, bool report_held = true) {
   if (!job.wants(Part::replay)) return;
@@ -97,6 +98,8 @@ void measure_replay(const Job& job, const Trace& trace, bool report_held = true)
     replay.pass();
     warm.push_back(replay.pass());
     if (report_held && repeat == 0) emit("held after 3/" + trace.name, replay.held_over_live());
+    if (repeat == 0 && (cold[0] + 2 * warm[0]) * static_cast<double>(trace.events.size()) > 1e9)
+      break;
   }
   emit("cold/" + trace.name, median(cold));
   emit("warm/" + trace.name, median(warm));
