@@ -38,8 +38,18 @@ Scope::~Scope() {
 
 void Scope::keep_for(const ScopePtr& scope, const Capture& capture) {
   if (capture.graph != nullptr && scope->last_capture_ == capture.id) return;
-  keep_with_graph(capture.graph, scope);
+  std::unique_lock lock{scope->mutex_};
+  std::shared_ptr<ScopePtr> share = scope->graphs_share_.lock();
+  if (!share) scope->graphs_share_ = share = std::make_shared<ScopePtr>(scope);
+  lock.unlock();
+  keep_with_graph(capture.graph, std::move(share));
   scope->last_capture_ = capture.id;
+}
+
+void Scope::disown_graphs() noexcept {
+  ScopePtr owner;  // Dropped after the lock.
+  const std::lock_guard lock{mutex_};
+  if (const auto share = std::exchange(graphs_share_, {}).lock()) owner.swap(*share);
 }
 
 void Scope::add_cache(Index cache) {

@@ -77,6 +77,8 @@ class Scope {
 
   /// Makes the graph an owner. It calls the driver.
   static void keep_for(const std::shared_ptr<Scope>& scope, const Capture& capture);
+  /// Its graphs stop being owners. None of them may be running, or run again.
+  void disown_graphs() noexcept;
   /// Whether all its blocks were allocated in that capture.
   [[nodiscard]] bool is_only_for(const Capture& capture) const noexcept {
     return rules_.one_graph && last_capture_ == capture.id;
@@ -103,6 +105,7 @@ class Scope {
   std::atomic<std::uint64_t> last_capture_{0};  // The last whose graph became an owner.
   mutable std::mutex mutex_;                    // A leaf.
   std::list<End> end_;                          // One, made ahead so that ending cannot fail.
+  std::weak_ptr<std::shared_ptr<Scope>> graphs_share_;  // They all own it through this one pointer.
   MarkPtr region_;
   std::atomic<bool> has_region_{false};
 };

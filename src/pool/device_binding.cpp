@@ -92,4 +92,16 @@ std::vector<ContextPtr> DeviceBinding::peers() const {
   return peers_;
 }
 
+std::vector<ContextPtr> DeviceBinding::contexts_with_access() {
+  follow_reset();  // This makes the new context known.
+  std::vector<ContextPtr> contexts = DriverContext::all_known();
+  std::erase_if(contexts, [](const ContextPtr& context) { return is_gone(*context); });
+  std::vector<ContextPtr> found;  // The rest are dropped after the lock.
+  const StoreLock lock{store_, Turn::shared};
+  for (const ContextPtr& context : contexts) {
+    if (lock->backing().is_open_to(context->device())) found.push_back(context);
+  }
+  return found;
+}
+
 }  // namespace millpond::detail

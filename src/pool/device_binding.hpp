@@ -40,6 +40,8 @@ class DeviceBinding {
   void open_shareable_to_peers();
   /// Those that were given access, and may have gone since.
   [[nodiscard]] std::vector<ContextPtr> peers() const;
+  /// Every known context whose work can reach the pool's memory, green ones too.
+  [[nodiscard]] std::vector<ContextPtr> contexts_with_access();
 
  private:
   Store& store_;

@@ -56,19 +56,6 @@ struct PartToPause {
   fail(code, "cannot pause region {}: {}", quote(region.mark()->name), why);
 }
 
-/// We cannot see which work uses a region, so it may be that of any of these.
-std::vector<ContextPtr> contexts_with_access(PoolCore& pool) {
-  static_cast<void>(pool.binding().context());  // After a reset, this makes the new one known.
-  std::vector<ContextPtr> contexts = DriverContext::all_known();
-  std::erase_if(contexts, [](const ContextPtr& context) { return !ContextUse{*context}; });
-  std::vector<ContextPtr> found;
-  const StoreLock lock{pool.store(), Turn::shared};
-  std::ranges::copy_if(contexts, std::back_inserter(found), [&](const ContextPtr& context) {
-    return lock->backing().is_open_to(context->device());
-  });
-  return found;
-}
-
 bool has_open_capture(const DriverContext& context) {
   const ContextUse use{context};
   return use && std::ranges::any_of(timelines_in(context), [](const TimelinePtr& stream) {
@@ -77,7 +64,8 @@ bool has_open_capture(const DriverContext& context) {
 }
 
 void wait_for_users(PartToPause& part, std::set<std::uint64_t>& waited_for) {
-  const std::vector<ContextPtr> contexts = contexts_with_access(*part.caches.part().pool);
+  // We cannot see which work uses a region, so it may be that of any of these.
+  const auto contexts = part.caches.part().pool->binding().contexts_with_access();
   if (captures::any_open() ||
       std::ranges::any_of(contexts, [](const ContextPtr& one) { return has_open_capture(*one); })) {
     refuse_pause(part.region, ErrorCode::invalid_value, "a graph is being captured");

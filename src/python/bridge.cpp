@@ -189,7 +189,15 @@ std::uint64_t scope_of(const Pool& pool) noexcept {
   return scope ? scope->id() : kMainScope;
 }
 
-std::weak_ptr<const void> watch(const Pool& pool) { return Access::inside(pool).scope; }
+std::weak_ptr<Scope> watch(const Pool& pool) { return Access::inside(pool).scope; }
+
+bool end_despite_graphs(const Pool& parent, std::span<const std::weak_ptr<Scope>> watched) {
+  std::vector<ScopePtr> kept;
+  for (const std::weak_ptr<Scope>& each : watched) {
+    if (ScopePtr scope = each.lock()) kept.push_back(std::move(scope));
+  }
+  return kept.empty() || disown_graphs(core_of(parent), kept);
+}
 
 std::vector<Segment> segments(const Pool& pool) {
   const Layout layout = core_of(pool).observer().layout();

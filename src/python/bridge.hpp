@@ -14,6 +14,7 @@
 #include "millpond/region.hpp"
 
 namespace millpond::detail {
+class Scope;
 class Timeline;
 }  // namespace millpond::detail
 
@@ -119,7 +120,10 @@ void end_captures(const Pool& restorable);
 /// What a Segment calls it. 0 is no private pool.
 [[nodiscard]] std::uint64_t scope_of(const Pool& pool) noexcept;
 /// Expires when the private pool and its graphs are gone.
-[[nodiscard]] std::weak_ptr<const void> watch(const Pool& pool);
+[[nodiscard]] std::weak_ptr<Scope> watch(const Pool& pool);
+/// Ends private pools that only graphs keep, which will not be launched again. If any has not ended
+/// by itself, this waits for the device. False if max_wait runs out first.
+bool end_despite_graphs(const Pool& parent, std::span<const std::weak_ptr<Scope>> watched);
 
 // Regions, by name. A null name is no region.
 

@@ -113,6 +113,33 @@ CONTRACT_TEST("what a capture used on two streams serves the next one, but not i
   validate(pool);
 }
 
+CONTRACT_TEST("a released pool ends although its graph lives, but not while that runs") {
+  Rig rig;
+  const Pool parent = rig.pool("max_wait=200ms");
+  std::optional<Pool> pool = bridge::make_restorable(parent);
+  const Stream stream{rig.gpu};
+  Graph graph{stream};
+  const Block block = pool->allocate(4 * kMiB, stream);
+  rig.fill(block, 1, stream);
+  pool->deallocate(block);
+  REQUIRE(graph.end());
+  graph.launch(stream);  // The first launch may wait for the device, so not at a gate.
+  const std::array watched{bridge::watch(*pool)};
+  pool.reset();
+
+  const Gate gate = rig.gate(stream);
+  graph.launch(stream);
+  CHECK(!bridge::end_despite_graphs(parent, watched));
+  CHECK(parent.stats().pinned_bytes >= 4 * kMiB);
+  gate.open();
+  stream.synchronize();
+  CHECK(bridge::end_despite_graphs(parent, watched));
+  CHECK(parent.stats().pinned_bytes == 0);
+  parent.trim();
+  CHECK(parent.stats().held_bytes == 0);
+  validate(parent);
+}
+
 CONTRACT_TEST("in a group, freed bytes serve their stream at once and leave it after all others") {
   Rig rig;
   const Pool pool = rig.pool();

@@ -45,6 +45,32 @@ def test_a_graph_keeps_what_it_freed_until_it_is_gone(torch, installed):
     assert torch.cuda.memory_reserved() < reserved
 
 
+@pytest.mark.parametrize("wanted_by", ["empty_cache", "a full pool"])
+def test_a_graph_that_pytorch_leaks_gives_its_memory_back(wanted_by):
+    # Debug mode lasts as long as the process. In it, 2.11 and 2.12 destroy no graph.
+    support.python(f"""
+        import millpond, torch
+        from test_torch_pools import MIB, scribble
+        millpond.install("torch", options="limit=256MiB")
+        for _ in range(8):
+            graph = torch.cuda.CUDAGraph()
+            graph.enable_debug_mode()
+            with torch.cuda.stream(torch.cuda.Stream()):
+                graph.capture_begin()
+                scribble(torch, 160 * MIB)
+                graph.capture_end()
+            graph.replay()
+            del graph
+            assert millpond.stats().pinned_bytes >= 160 * MIB or torch.__version__ >= "2.13"
+            if {wanted_by == "empty_cache"}:
+                torch.cuda.empty_cache()
+            else:
+                scribble(torch, 200 * MIB)
+                torch.cuda.synchronize()
+            assert millpond.stats().pinned_bytes == 0
+    """)
+
+
 @pytest.mark.parametrize("sharing", ["handle", "graph", "none"])
 def test_graphs_share_a_pool_only_when_asked(torch, sharing):
     first, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()

@@ -278,6 +278,7 @@ class Blocks {
   static bool try_last_resorts(Device& on, const Pool& pool, const Stream* attached,
                                Allocation& allocation) {
     std::vector<PrivatePools::Target> targets;
+    if (on.private_pools.let_released_pools_go()) targets = {{allocation.pool, pool}};
     // These free what other processes have finished with.
     for (const std::string& name : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
       if (c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute()) {

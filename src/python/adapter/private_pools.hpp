@@ -2,10 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <map>
 #include <optional>
-#include <thread>
 #include <vector>
 
 #include "common.hpp"
@@ -29,12 +27,12 @@ class PrivatePools {
     return retain_locked(id, has_allocator).pool.has_value();
   }
 
-  /// Its memory stays pinned until its graphs are gone too.
+  /// Its memory stays pinned until its graphs are gone too, or until let_released_pools_go.
   void release(MempoolId_t id) {
     const std::lock_guard lock{mutex_};
     Entry& entry = at(id);
     if (--entry.uses != 0) return;
-    std::erase_if(leaving_, [](const auto& pin) { return pin.expired(); });
+    forget_ended();
     last_released_ = {id, 0};
     if (entry.annex) leaving_.push_back(bridge::watch(*entry.annex));
     if (entry.pool) {
@@ -124,19 +122,17 @@ class PrivatePools {
     at(id).lends = lends;
   }
 
-  /// The driver tells of a graph's end from a thread of its own, a moment after it is destroyed.
-  /// On a busy card the moment may be long.
-  void let_released_pools_go() {
-    using namespace std::chrono_literals;
+  /// Released pools need not wait to hear of their graphs' end. The driver tells of that late, and
+  /// after enable_debug_mode PyTorch never destroys a graph. True if there were some, and they
+  /// went.
+  bool let_released_pools_go() {
     std::unique_lock lock{mutex_};
-    const auto leaving = std::exchange(leaving_, {});
+    const auto leaving = leaving_;
     lock.unlock();
-    const auto end = std::chrono::steady_clock::now() + 1s;
-    for (const auto& pin : leaving) {
-      while (!pin.expired() && std::chrono::steady_clock::now() < end) {
-        std::this_thread::sleep_for(100us);
-      }
-    }
+    if (leaving.empty() || !bridge::end_despite_graphs(parent_, leaving)) return false;
+    lock.lock();
+    forget_ended();
+    return true;
   }
 
  private:
@@ -165,6 +161,10 @@ class PrivatePools {
     return found->second;
   }
 
+  void forget_ended() {
+    std::erase_if(leaving_, [](const auto& scope) { return scope.expired(); });
+  }
+
   Entry& at(MempoolId_t id) {
     const auto found = pools_.find(id);
     TORCH_CHECK(found != pools_.end(), "there is no memory pool (", id.first, ", ", id.second,
@@ -182,7 +182,7 @@ class PrivatePools {
   std::mutex mutex_;
   std::map<MempoolId_t, Entry> pools_;
   std::vector<Route> routes_;
-  std::vector<std::weak_ptr<const void>> leaving_;
+  std::vector<std::weak_ptr<detail::Scope>> leaving_;
   std::pair<MempoolId_t, std::size_t> last_released_;
 };
 
