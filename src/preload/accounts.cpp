@@ -12,7 +12,7 @@ struct Shares {
 
   ~Shares() {
     t_ending = true;
-    t_own_share = {};
+    remembered().share = {};
     for (const auto& [device, own] : by_device) own.share->taken = false;
   }
 };
@@ -26,7 +26,7 @@ void take_own_share(Account& account) {
     const OwnShare own{account.device, &account.gauge, &account.gauge.take_share()};
     found = shares.by_device.emplace(account.device, own).first;
   }
-  t_own_share = found->second;
+  remembered().share = found->second;
 }
 
 /// Releases up to `bytes` that are idle now, and returns how many of them need no further try.

@@ -7,7 +7,7 @@
 #include <unordered_map>
 
 #include "api/defaults.hpp"
-#include "preload/gauge.hpp"
+#include "preload/remembered.hpp"
 
 namespace millpond::detail {
 
@@ -61,14 +61,6 @@ AccountPtr account_of(CUmemoryPool pool, int device);
 /// for a block that a framework or a buffer took from millpond itself.
 std::optional<CUmemoryPool> driver_pool_of(int device, Address address, Bytes size);
 
-/// This thread's share in the account of the default driver pool that it used last.
-struct OwnShare {
-  int device = -1;
-  Gauge* gauge = nullptr;
-  Gauge::Share* share = nullptr;
-};
-inline constinit thread_local OwnShare t_own_share;
-
 void charge_slowly(AccountPtr account, int device, Address address, Bytes size);
 void refund_slowly(const AccountPtr& account, int device, Bytes size);
 AccountPtr take_owner(Address address);
@@ -76,8 +68,7 @@ void restore_owner(Address address, const AccountPtr& account) noexcept;
 
 /// Counts a new block. A null account is that of the device's default driver pool.
 [[gnu::always_inline]] inline void charge(const AccountPtr& account, int device, Address address,
-                                          Bytes size) {
-  const OwnShare own = t_own_share;
+                                          Bytes size, const OwnShare& own) {
   if (account || own.device != device) [[unlikely]]
     return charge_slowly(account, device, address, size);
   own.gauge->raise(*own.share, size);
@@ -97,8 +88,8 @@ class Refund {
       restore_owner(address_, account_);  // The free was refused.
   }
 
-  [[gnu::always_inline]] void pay(int device, Bytes size) {
-    const OwnShare own = t_own_share;
+  [[gnu::always_inline]] void pay(int device, Bytes size,
+                                  const OwnShare& own = remembered().share) {
     if (account_ || own.device != device) [[unlikely]]
       return refund_slowly(std::exchange(account_, nullptr), device, size);
     Gauge::lower(*own.share, size);

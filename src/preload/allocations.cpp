@@ -104,7 +104,8 @@ CUresult free_plainly(const Located& block) {
       capture != CU_STREAM_CAPTURE_STATUS_NONE) {
     return false;
   }
-  const auto [served, attachment] = serve_stream(handle);
+  Remembered& own = remembered();
+  const auto [served, attachment] = serve_stream(handle, own);
   if (served == nullptr) return false;
   const int device = served->pool->device();
   AccountPtr account;
@@ -119,7 +120,7 @@ CUresult free_plainly(const Located& block) {
   } else {
     served->pool->allocate(request_for(*served, size), handle, nullptr, block);
   }
-  charge(account, device, block.device_ptr(), size);
+  charge(account, device, block.device_ptr(), size, own.share);
   *address = block.device_ptr();
   note_growth(*served);
   return true;
@@ -229,10 +230,11 @@ CUresult allocate_from_pool(decltype(&cuMemAllocFromPoolAsync) real, CUdeviceptr
 }
 
 CUresult deallocate_async(decltype(&cuMemFreeAsync) real, CUdeviceptr address, CUstream handle) {
-  return as_driver([&] {
+  return as_driver([&]() __attribute__((always_inline)) {
     if (g_default_pools_end == 0 || address == 0) return real(address, handle);
     const bool capturing = captures::any_open() && is_capturing(handle);
-    const auto [served, attachment] = capturing ? ServedStream{} : serve_stream(handle);
+    Remembered& own = remembered();
+    const auto [served, attachment] = capturing ? ServedStream{} : serve_stream(handle, own);
     // The driver's free there comes after all blocking streams' work, and so must our next fence.
     if (handle == CU_STREAM_LEGACY && served != nullptr) {
       check(api().cuEventRecord(served->marker.get(), handle), "cuMemFreeAsync");
@@ -241,7 +243,7 @@ CUresult deallocate_async(decltype(&cuMemFreeAsync) real, CUdeviceptr address, C
     Bytes size = 0;
     if (attachment != nullptr && served->pool->try_deallocate(address, *attachment, size))
         [[likely]] {
-      refund.pay(served->pool->device(), size);
+      refund.pay(served->pool->device(), size, own.share);
     } else {
       const auto block = locate(address, Ownership::Match::start);
       if (!block) return real(address, handle);

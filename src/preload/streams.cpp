@@ -32,24 +32,13 @@ bool is_open_capture(CUstream handle) {
 
 }  // namespace
 
-ServedStream serve_stream(CUstream handle) {
+ServedStream serve_stream_slowly(CUstream handle, std::uint64_t epoch, KnownStream& known) {
   if (handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD)
     return {serve_current_context()};
-  struct Remembered {
-    CUstream handle;
-    std::uint64_t epoch;
-    ServedStream stream;
-  };
-  thread_local std::array<Remembered, 8> recent{};
-  Remembered& last = recent[reinterpret_cast<std::uintptr_t>(handle) * 0x9e3779b97f4a7c15U >> 61U];
-  const std::uint64_t epoch = g_hooks_epoch.load();
-  if (last.handle == handle && last.epoch == epoch) [[likely]]
-    return last.stream;
-
   ServedStream stream{serve_context(context_of(handle))};
   if (stream.context != nullptr && g_contexts_ending == 0)
     stream.attachment = attachment_for(handle, *stream.context);
-  if (stream.attachment != nullptr) last = {handle, epoch, stream};
+  if (stream.attachment != nullptr) known = {handle, epoch, stream};
   return stream;
 }
 
