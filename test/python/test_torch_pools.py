@@ -71,6 +71,20 @@ def test_a_graph_that_pytorch_leaks_gives_its_memory_back(wanted_by):
     """)
 
 
+def test_a_graph_keeps_what_it_took_from_a_mempool_that_has_gone(torch, installed):
+    pinned = installed.stats().pinned_bytes
+    graph, pool = torch.cuda.CUDAGraph(), torch.cuda.MemPool()
+    with torch.cuda.graph(graph), torch.cuda.use_mem_pool(pool):
+        scribble(torch, 64 * MIB)
+    del pool
+    torch.cuda.empty_cache()
+    assert installed.stats().pinned_bytes - pinned >= 64 * MIB
+    graph.replay()
+    torch.cuda.synchronize()
+    del graph
+    assert support.eventually(lambda: installed.stats().pinned_bytes == pinned)
+
+
 @pytest.mark.parametrize("sharing", ["handle", "graph", "none"])
 def test_graphs_share_a_pool_only_when_asked(torch, sharing):
     first, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()

@@ -34,9 +34,10 @@ class PrivatePools {
     if (--entry.uses != 0) return;
     forget_ended();
     last_released_ = {id, 0};
-    if (entry.annex) leaving_.push_back(bridge::watch(*entry.annex));
+    for (const std::optional<Pool>& part : {entry.pool, entry.annex}) {
+      if (part && !entry.has_other_graphs) leaving_.push_back(bridge::watch(*part));
+    }
     if (entry.pool) {
-      leaving_.push_back(bridge::watch(*entry.pool));
       for (const bridge::Segment& segment : bridge::segments(parent_)) {
         if (segment.scope == bridge::scope_of(*entry.pool)) last_released_.second += segment.bytes;
       }
@@ -67,6 +68,9 @@ class PrivatePools {
     const auto route = find_route(id);
     TORCH_CHECK(route != routes_.end(), "not allocating to this memory pool");
     const MempoolId_t note = route->note;
+    // A CUDAGraph's route takes only its capture, which has ended by now.
+    if (route->has_captured && route->filter(c10::cuda::getCurrentCUDAStream()))
+      at(id).has_other_graphs = true;
     routes_.erase(route);
     routing_ = !routes_.empty();
     at(id).used = true;
@@ -85,6 +89,11 @@ class PrivatePools {
     const auto route = std::find_if(routes_.rbegin(), routes_.rend(),
                                     [&](const Route& other) { return other.filter(stream); });
     if (route == routes_.rend()) return std::nullopt;
+    if (!route->has_captured && stream != nullptr) {
+      cudaStreamCaptureStatus status{};
+      C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
+      route->has_captured = status != cudaStreamCaptureStatusNone;
+    }
     return Target{route->id, at(route->id).pool};
   }
 
@@ -142,12 +151,15 @@ class PrivatePools {
     int uses = 0;
     bool lends = false;
     bool used = false;  ///< Since no capture was last open.
+    /// It served a graph that is not among its uses, and so may be launched after its release.
+    bool has_other_graphs = false;
   };
 
   struct Route {
     MempoolId_t id;
     Filter filter;
     MempoolId_t note;
+    bool has_captured = false;
   };
 
   Entry& retain_locked(MempoolId_t id, bool has_allocator) {
