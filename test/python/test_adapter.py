@@ -164,12 +164,18 @@ def test_each_of_pytorchs_settings_that_has_no_effect_gets_one_warning():
             torch.empty(1, device="cuda")
             torch._C._accelerator_setAllocatorSettings("max_split_size_mb:64")
             torch.cuda.empty_cache()
+            torch.cuda.MemPool(no_split=True)
         """
     conf = "roundup_power2_divisions:[64:2,>:1], expandable_segments:True,"
     conf += "per_process_memory_fraction:0.5,pinned_num_register_threads:2"
     said = python(code, PYTORCH_ALLOC_CONF=conf).stderr
     named = re.findall(r"^millpond: warning: .* setting (.*) has no effect", said, re.M)
-    assert named == ["roundup_power2_divisions", "expandable_segments", "max_split_size_mb"]
+    assert named == [
+        "roundup_power2_divisions",
+        "expandable_segments",
+        "max_split_size_mb",
+        "no_split",
+    ]
 
 
 @pytest.mark.needs("torch")

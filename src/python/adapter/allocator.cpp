@@ -279,9 +279,11 @@ class Allocator final : public api::CUDAAllocator {
     pools_of(device).set_lends(pool, use);
   }
 
-  /// In millpond's own pools a split strands nothing that would otherwise be released.
   void setNoSplit(DeviceIndex device, MempoolId_t pool) override {
-    if (!is_ours(device, pool)) previous_.setNoSplit(device, pool);
+    if (!is_ours(device, pool)) return previous_.setNoSplit(device, pool);
+    static std::atomic<bool> has_warned{false};
+    if (!has_warned.exchange(true))
+      bridge::warn("MemPool's setting no_split has no effect on millpond's pool");
   }
 
   bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t pool,
