@@ -131,9 +131,9 @@ class PrivatePools {
     at(id).lends = lends;
   }
 
-  /// Released pools need not wait to hear of their graphs' end. The driver tells of that late, and
-  /// after enable_debug_mode PyTorch never destroys a graph. True if there were some, and they
-  /// went.
+  /// Ends the released pools once the device has passed, whether or not their graphs are gone: the
+  /// driver tells of that late, and after enable_debug_mode PyTorch never destroys a graph.
+  /// False if there was none, or the wait ran out.
   bool let_released_pools_go() {
     std::unique_lock lock{mutex_};
     const auto leaving = leaving_;
