@@ -142,6 +142,7 @@ core = static_library(
   'pool/pools.cpp',
   'pool/region_core.cpp',
   'pool/region_entry.cpp',
+  'pool/released_pools.cpp',
   'pool/remap.cpp',
   'pool/restore.cpp',
   'pool/saved_contents.cpp',

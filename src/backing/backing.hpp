@@ -135,8 +135,9 @@ class Backing {
   }
   /// For absent pages that no block wants back. Leaves `addresses` empty.
   void add_holes(RangeSet& addresses) noexcept { holes_.merge(addresses); }
-  /// Whether its pages are mapped for that device.
-  [[nodiscard]] virtual bool is_open_to(int /*device*/) const noexcept { return false; }
+  /// Whether work on that device may reach its memory. Only the vmm backing can rule that out,
+  /// since the program can open the others' memory to a peer without our knowing.
+  [[nodiscard]] virtual bool is_open_to(int /*device*/) const noexcept { return true; }
 
   // These three call the driver. They need the pool's exclusive turn, and not its lock.
 

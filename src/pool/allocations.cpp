@@ -146,6 +146,7 @@ Outcome Allocations::persist(Bytes size, Patience patience,
                              const std::function<Outcome(Outstanding&)>& attempt) {
   Outstanding outstanding;
   std::uint64_t releases = g_releases;
+  std::uint64_t endings = released_pools_.endings();
   Outcome outcome = attempt(outstanding);
   if (outcome == Outcome::served) return outcome;
   const Deadline end =
@@ -158,15 +159,20 @@ Outcome Allocations::persist(Bytes size, Patience patience,
       ask_siblings_(store_, binding_.device(), until);
       return g_releases != releases;  // Another thread's trim counts as much as ours.
     };
+    const auto released_pools_ended = [&] {
+      if (patience != Patience::none) released_pools_.end(end);
+      return released_pools_.endings() != endings;
+    };
     const auto neighbours_gave = [&] {
       return outcome == Outcome::device_full && patience != Patience::none && appeal.ask();
     };
     if (!siblings_gave({}) && !observer_.wait(outstanding, Until::any, end) &&
-        !siblings_gave(end) && !neighbours_gave()) {
+        !released_pools_ended() && !siblings_gave(end) && !neighbours_gave()) {
       break;
     }
     outstanding = {};
     releases = g_releases;
+    endings = released_pools_.endings();
     outcome = attempt(outstanding);
   }
   return outcome;

@@ -9,6 +9,7 @@
 #include "pool/direct_slack.hpp"
 #include "pool/frees.hpp"
 #include "pool/overflow.hpp"
+#include "pool/released_pools.hpp"
 
 namespace millpond::detail {
 
@@ -37,7 +38,7 @@ class Allocations {
   /// Serves it, or throws.
   void insist(const Order& order);
   /// Repeats an attempt to grow by `size`, after each thing that may have made room: other pools'
-  /// idle memory, the fences that the attempt listed, and the neighbours.
+  /// idle memory, the fences that the attempt listed, released pools, and the neighbours.
   Outcome persist(Bytes size, Patience patience,
                   const std::function<Outcome(Outstanding&)>& attempt);
   /// Serves as much of the request as takes no wait, if that is more than `least`.
@@ -51,6 +52,7 @@ class Allocations {
 
   /// What is left of the lease_limit. It is kept only if there is one.
   Quota& leases() noexcept { return leases_; }
+  ReleasedPools& released_pools() noexcept { return released_pools_; }
 
  private:
   Outcome serve_with_waits(const Order& order, Patience patience);
@@ -68,6 +70,7 @@ class Allocations {
   AskSiblings ask_siblings_;
   DirectSlack direct_slack_{store_, observer_};
   Overflow overflow_{store_, binding_, observer_, settings_};
+  ReleasedPools released_pools_{binding_};
   std::mutex handler_mutex_;  // A leaf.
   std::shared_ptr<const OutOfMemoryHandler> handler_;
 };

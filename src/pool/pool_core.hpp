@@ -80,7 +80,11 @@ class PoolCore {
     }
   }
 
-  Bytes trim(Bytes keep) { return trimmer_.trim(keep, deadline()); }
+  Bytes trim(Bytes keep) {
+    const Deadline end = deadline();
+    allocations_.released_pools().end(end);
+    return trimmer_.trim(keep, end);
+  }
   /// Frees every block and trims. False while memory is still held.
   bool close(Deadline deadline) noexcept;
   /// Throws std::logic_error if an invariant is broken. Returns the number of open caches.

@@ -54,14 +54,4 @@ void end_captures(Store& store, const Scope& scope) {
   }
 }
 
-bool disown_graphs(PoolCore& pool, std::span<const ScopePtr> scopes) {
-  const WithoutHostLock unlocked;
-  const Deadline deadline = pool.deadline();
-  for (const ContextPtr& context : pool.binding().contexts_with_access()) {
-    if (!context->is_green() && !wait_for_context(context, deadline)) return false;
-  }
-  for (const ScopePtr& scope : scopes) scope->disown_graphs();
-  return true;
-}
-
 }  // namespace millpond::detail

@@ -1,8 +1,6 @@
 // What PyTorch's captures need: private pools that can be put back as they were.
 #pragma once
 
-#include <span>
-
 #include "pool/pool_core.hpp"
 
 namespace millpond::detail {
@@ -15,9 +13,5 @@ void fence_frees(Store& store);
 
 /// Lets a private pool reuse what its captures used on several streams. None may be open.
 void end_captures(Store& store, const Scope& scope);
-
-/// For private pools whose graphs will not be launched again. It waits for the device, and then
-/// those graphs no longer keep the pools. False, with nothing changed, if max_wait runs out.
-bool disown_graphs(PoolCore& pool, std::span<const ScopePtr> scopes);
 
 }  // namespace millpond::detail

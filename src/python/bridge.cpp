@@ -189,14 +189,12 @@ std::uint64_t scope_of(const Pool& pool) noexcept {
   return scope ? scope->id() : kMainScope;
 }
 
-std::weak_ptr<Scope> watch(const Pool& pool) { return Access::inside(pool).scope; }
+void note_released(const Pool& private_pool) {
+  core_of(private_pool).allocations().released_pools().add(Access::inside(private_pool).scope);
+}
 
-bool end_despite_graphs(const Pool& parent, std::span<const std::weak_ptr<Scope>> watched) {
-  std::vector<ScopePtr> kept;
-  for (const std::weak_ptr<Scope>& each : watched) {
-    if (ScopePtr scope = each.lock()) kept.push_back(std::move(scope));
-  }
-  return kept.empty() || disown_graphs(core_of(parent), kept);
+void end_released_pools(const Pool& parent) {
+  core_of(parent).allocations().released_pools().end(core_of(parent).deadline());
 }
 
 std::vector<Segment> segments(const Pool& pool) {

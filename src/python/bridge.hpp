@@ -14,7 +14,6 @@
 #include "millpond/region.hpp"
 
 namespace millpond::detail {
-class Scope;
 class Timeline;
 }  // namespace millpond::detail
 
@@ -119,11 +118,11 @@ void begin_capture(const Pool& pool);
 void end_captures(const Pool& restorable);
 /// What a Segment calls it. 0 is no private pool.
 [[nodiscard]] std::uint64_t scope_of(const Pool& pool) noexcept;
-/// Expires when the private pool and its graphs are gone.
-[[nodiscard]] std::weak_ptr<Scope> watch(const Pool& pool);
-/// Ends private pools that only graphs keep, which will not be launched again. If any has not ended
-/// by itself, this waits for the device. False if max_wait runs out first.
-bool end_despite_graphs(const Pool& parent, std::span<const std::weak_ptr<Scope>> watched);
+/// Says that its graphs will not be launched again. A trim, or an allocation that finds no room,
+/// then waits for the device and ends it, even if they live.
+void note_released(const Pool& private_pool);
+/// Does that now.
+void end_released_pools(const Pool& parent);
 
 // Regions, by name. A null name is no region.
 

@@ -17,8 +17,6 @@ using namespace std::chrono_literals;
 // A bare free is unfenced for an instant, between its two steps. That is no reason to fence its
 // context.
 constexpr auto kGrace = 2ms;
-// A release takes time even on an idle device, which max_wait=0 is not meant to forbid.
-constexpr auto kLeastForRelease = 1s;
 
 /// Passes the tickets of one context that nothing else can fence.
 bool fence_whole_context(const std::vector<Ticket>& tickets, Deadline deadline) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <future>
 #include <vector>
@@ -15,6 +16,9 @@ struct Outstanding {
   std::vector<Ticket> tickets;
   std::shared_future<bool> release;  ///< The backing's, if one is under way.
 };
+
+/// A release takes time even on an idle device, which max_wait=0 is not meant to forbid.
+inline constexpr std::chrono::seconds kLeastForRelease{1};
 
 enum class Until : std::uint8_t { any, all };
 

@@ -1,6 +1,7 @@
 // What the Python package asks of the library.
 #include "python/bridge.hpp"
 
+#include <future>
 #include <random>
 
 #include "support/hooks.hpp"
@@ -27,6 +28,18 @@ void check_tiling(const Pool& pool) {
   }
   CHECK(held == pool.stats().held_bytes);
   CHECK(live == pool.stats().live_bytes);
+}
+
+/// Captures a fill of a block of a new private pool, and releases the pool.
+void capture_and_release(Rig& rig, const Pool& parent, Graph& graph, const Stream& stream,
+                         Bytes size) {
+  const Pool pool = bridge::make_restorable(parent);
+  const Block block = pool.allocate(size, stream);
+  rig.fill(block, 1, stream);
+  pool.deallocate(block);
+  REQUIRE(graph.end());
+  graph.launch(stream);  // The first launch may wait for the device, so not at a gate.
+  bridge::note_released(pool);
 }
 
 }  // namespace
@@ -115,28 +128,37 @@ CONTRACT_TEST("what a capture used on two streams serves the next one, but not i
 
 CONTRACT_TEST("a released pool ends although its graph lives, but not while that runs") {
   Rig rig;
-  const Pool parent = rig.pool("max_wait=200ms");
-  std::optional<Pool> pool = bridge::make_restorable(parent);
+  const Pool parent = rig.pool(each_backing() + ",max_wait=0ms");
   const Stream stream{rig.gpu};
   Graph graph{stream};
-  const Block block = pool->allocate(4 * kMiB, stream);
-  rig.fill(block, 1, stream);
-  pool->deallocate(block);
-  REQUIRE(graph.end());
-  graph.launch(stream);  // The first launch may wait for the device, so not at a gate.
-  const std::array watched{bridge::watch(*pool)};
-  pool.reset();
+  capture_and_release(rig, parent, graph, stream, 40 * kMiB);
 
   const Gate gate = rig.gate(stream);
   graph.launch(stream);
-  CHECK(!bridge::end_despite_graphs(parent, watched));
-  CHECK(parent.stats().pinned_bytes >= 4 * kMiB);
+  parent.trim();
+  CHECK(parent.stats().pinned_bytes >= 40 * kMiB);
   gate.open();
   stream.synchronize();
-  CHECK(bridge::end_despite_graphs(parent, watched));
+  bridge::end_released_pools(parent);
   CHECK(parent.stats().pinned_bytes == 0);
-  parent.trim();
-  CHECK(parent.stats().held_bytes == 0);
+  validate(parent);
+}
+
+TEST_CASE("a released pool serves every thread before any block fails or overflows") {
+  Rig rig;
+  const Pool parent = rig.pool("limit=256MiB,overflow=1GiB");
+  const Stream stream{rig.gpu};
+  for (int round = 0; round < 100; ++round) {
+    Graph graph{stream};
+    capture_and_release(rig, parent, graph, stream, 200 * kMiB);
+    std::array<std::future<Block>, 3> blocks;
+    for (auto& block : blocks)
+      block = std::async(std::launch::async, [&] { return parent.allocate(64 * kMiB); });
+    for (const auto& block : blocks) block.wait();
+    for (auto& block : blocks) parent.deallocate(block.get());
+  }
+  CHECK(parent.stats().overflows == 0);
+  CHECK(parent.stats().failed_allocations == 0);
   validate(parent);
 }
 

@@ -67,7 +67,7 @@ def test_a_graph_that_pytorch_leaks_gives_its_memory_back(wanted_by):
             else:
                 scribble(torch, 200 * MIB)
                 torch.cuda.synchronize()
-            assert millpond.stats().pinned_bytes == 0
+            assert millpond.stats().pinned_bytes == millpond.stats().failed_allocations == 0
     """)
 
 
@@ -82,6 +82,40 @@ def test_a_graph_keeps_what_it_took_from_a_mempool_that_has_gone(torch, installe
     graph.replay()
     torch.cuda.synchronize()
     del graph
+    assert support.eventually(lambda: installed.stats().pinned_bytes == pinned)
+
+
+def test_so_it_does_if_a_streams_allocations_went_there(torch, installed):
+    pinned = installed.stats().pinned_bytes
+    graph, pool = torch.cuda.CUDAGraph(), torch.cuda.MemPool()
+    with torch.cuda.graph(graph):
+        torch._C._cuda_beginAllocateCurrentStreamToPool(0, pool.id)
+        scribble(torch, 64 * MIB)
+    torch._C._cuda_endAllocateToPool(0, pool.id)
+    torch._C._cuda_releasePool(0, pool.id)
+    del pool
+    assert installed.stats().pinned_bytes - pinned >= 64 * MIB
+    del graph
+    assert support.eventually(lambda: installed.stats().pinned_bytes == pinned)
+
+
+def test_so_it_does_if_the_pool_lent_to_a_capture_of_the_drivers_own(torch, installed, cap):
+    pinned = installed.stats().pinned_bytes
+    pool, stream, graph = (
+        torch.cuda.MemPool(use_on_oom=True),
+        torch.cuda.Stream(),
+        ctypes.c_uint64(),
+    )
+    with torch.cuda.stream(stream):
+        with torch.cuda.use_mem_pool(pool):
+            block(torch, 160 * MIB)
+        cap(32 * MIB)
+        support.call("cuStreamBeginCapture_v2", stream.cuda_stream, 2)
+        scribble(torch, 160 * MIB)
+        support.call("cuStreamEndCapture", stream.cuda_stream, ctypes.byref(graph))
+    del pool
+    assert installed.stats().pinned_bytes - pinned >= 160 * MIB
+    support.call("cuGraphDestroy", graph)
     assert support.eventually(lambda: installed.stats().pinned_bytes == pinned)
 
 

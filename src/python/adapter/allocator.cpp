@@ -117,10 +117,10 @@ class Allocator final : public api::CUDAAllocator {
       const c10::cuda::CUDAGuard guard{index};
       // What a capture has freed may be written into its graph.
       if (is_capturing()) return;
-      on.private_pools.let_released_pools_go();
       if (pool == kNoPool) {
         bridge::empty_cache(on.pool);
       } else {
+        bridge::end_released_pools(on.pool);
         bridge::release_without_waiting(on.pool, on.private_pools.take_size_of_released(pool));
       }
       if (on.own_allocators.any()) previous_.emptyCache(pool);

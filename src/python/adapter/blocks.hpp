@@ -278,7 +278,6 @@ class Blocks {
   static bool try_last_resorts(Device& on, const Pool& pool, const Stream* attached,
                                Allocation& allocation) {
     std::vector<PrivatePools::Target> targets;
-    if (on.private_pools.let_released_pools_go()) targets = {{allocation.pool, pool}};
     // These free what other processes have finished with.
     for (const std::string& name : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
       if (c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute()) {
@@ -286,7 +285,8 @@ class Blocks {
       }
     }
     if (allocation.pool == kNoPool) {
-      for (auto& lender : on.private_pools.all(true)) targets.push_back(std::move(lender));
+      for (auto& lender : on.private_pools.lenders(allocation.stream))
+        targets.push_back(std::move(lender));
     }
     for (const auto& [id, other] : targets) try {
         on.reserve.note_failure(false);

@@ -27,15 +27,14 @@ class PrivatePools {
     return retain_locked(id, has_allocator).pool.has_value();
   }
 
-  /// Its memory stays pinned until its graphs are gone too, or until let_released_pools_go.
+  /// Its memory stays pinned until its graphs are gone too, or it is wanted and they have run.
   void release(MempoolId_t id) {
     const std::lock_guard lock{mutex_};
     Entry& entry = at(id);
     if (--entry.uses != 0) return;
-    forget_ended();
     last_released_ = {id, 0};
     for (const std::optional<Pool>& part : {entry.pool, entry.annex}) {
-      if (part && !entry.has_other_graphs) leaving_.push_back(bridge::watch(*part));
+      if (part && !entry.has_other_graphs) bridge::note_released(*part);
     }
     if (entry.pool) {
       for (const bridge::Segment& segment : bridge::segments(parent_)) {
@@ -57,8 +56,10 @@ class PrivatePools {
   bool begin(MempoolId_t id, Filter filter, MempoolId_t note) {
     const std::lock_guard lock{mutex_};
     TORCH_CHECK(find_route(id) == routes_.end(), "already allocating to this memory pool");
+    // A CUDAGraph's route takes only its own capture, which has yet to begin.
+    const bool is_of_a_graph = !filter(c10::cuda::getCurrentCUDAStream());
     const bool ours = retain_locked(id, false).pool.has_value();
-    routes_.push_back({id, std::move(filter), note});
+    routes_.push_back({id, std::move(filter), note, is_of_a_graph});
     routing_ = true;
     return ours;
   }
@@ -68,9 +69,6 @@ class PrivatePools {
     const auto route = find_route(id);
     TORCH_CHECK(route != routes_.end(), "not allocating to this memory pool");
     const MempoolId_t note = route->note;
-    // A CUDAGraph's route takes only its capture, which has ended by now.
-    if (route->has_captured && route->filter(c10::cuda::getCurrentCUDAStream()))
-      at(id).has_other_graphs = true;
     routes_.erase(route);
     routing_ = !routes_.empty();
     at(id).used = true;
@@ -89,12 +87,9 @@ class PrivatePools {
     const auto route = std::find_if(routes_.rbegin(), routes_.rend(),
                                     [&](const Route& other) { return other.filter(stream); });
     if (route == routes_.rend()) return std::nullopt;
-    if (!route->has_captured && stream != nullptr) {
-      cudaStreamCaptureStatus status{};
-      C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
-      route->has_captured = status != cudaStreamCaptureStatusNone;
-    }
-    return Target{route->id, at(route->id).pool};
+    Entry& entry = at(route->id);
+    if (!route->is_of_a_graph) note_capture(entry, stream);
+    return Target{route->id, entry.pool};
   }
 
   Target target(MempoolId_t id) {
@@ -111,11 +106,21 @@ class PrivatePools {
     return *annex;
   }
 
-  std::vector<Target> all(bool only_lenders = false) {
+  std::vector<Target> all() {
     std::vector<Target> found;
     const std::lock_guard lock{mutex_};
-    for (const auto& [id, entry] : pools_) {
-      if (entry.lends || !only_lenders) found.push_back({id, entry.pool});
+    for (const auto& [id, entry] : pools_) found.push_back({id, entry.pool});
+    return found;
+  }
+
+  /// Those that may serve an allocation on `stream` that would otherwise fail.
+  std::vector<Target> lenders(cudaStream_t stream) {
+    std::vector<Target> found;
+    const std::lock_guard lock{mutex_};
+    for (auto& [id, entry] : pools_) {
+      if (!entry.lends) continue;
+      note_capture(entry, stream);
+      found.push_back({id, entry.pool});
     }
     return found;
   }
@@ -129,19 +134,6 @@ class PrivatePools {
   void set_lends(MempoolId_t id, bool lends) {
     const std::lock_guard lock{mutex_};
     at(id).lends = lends;
-  }
-
-  /// Ends the released pools once the device has passed, whether or not their graphs are gone: the
-  /// driver tells of that late, and after enable_debug_mode PyTorch never destroys a graph.
-  /// False if there was none, or the wait ran out.
-  bool let_released_pools_go() {
-    std::unique_lock lock{mutex_};
-    const auto leaving = leaving_;
-    lock.unlock();
-    if (leaving.empty() || !bridge::end_despite_graphs(parent_, leaving)) return false;
-    lock.lock();
-    forget_ended();
-    return true;
   }
 
  private:
@@ -159,7 +151,7 @@ class PrivatePools {
     MempoolId_t id;
     Filter filter;
     MempoolId_t note;
-    bool has_captured = false;
+    bool is_of_a_graph;  ///< A CUDAGraph, which counts among the pool's uses until it is dropped.
   };
 
   Entry& retain_locked(MempoolId_t id, bool has_allocator) {
@@ -173,8 +165,12 @@ class PrivatePools {
     return found->second;
   }
 
-  void forget_ended() {
-    std::erase_if(leaving_, [](const auto& scope) { return scope.expired(); });
+  /// For an allocation that no CUDAGraph has sent to this pool.
+  static void note_capture(Entry& entry, cudaStream_t stream) {
+    if (entry.has_other_graphs || stream == nullptr) return;
+    cudaStreamCaptureStatus status{};
+    C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
+    entry.has_other_graphs = status != cudaStreamCaptureStatusNone;
   }
 
   Entry& at(MempoolId_t id) {
@@ -194,7 +190,6 @@ class PrivatePools {
   std::mutex mutex_;
   std::map<MempoolId_t, Entry> pools_;
   std::vector<Route> routes_;
-  std::vector<std::weak_ptr<detail::Scope>> leaving_;
   std::pair<MempoolId_t, std::size_t> last_released_;
 };
 
