@@ -1,4 +1,5 @@
 // The hooks that allocate and free.
+#include "base/messages.hpp"
 #include "preload/accounts.hpp"
 #include "preload/causes.hpp"
 #include "preload/hooks.hpp"
@@ -93,6 +94,28 @@ CUresult free_plainly(const Located& block) {
   return CUDA_SUCCESS;
 }
 
+[[gnu::cold]] void explain_once(const Error& error) {
+  static std::atomic<bool> said{false};
+  if (error.driver_status() == 0 && error.code() != ErrorCode::out_of_memory &&
+      !said.exchange(true)) {
+    say(LogLevel::error, error.what());
+  }
+}
+
+/// as_driver, for an allocation. A status cannot explain a refusal that is millpond's own, as in a
+/// paused region, so the first one's reason is logged.
+template <typename Serve>
+[[gnu::always_inline]] inline CUresult as_allocator(Serve serve) noexcept {
+  return as_driver([&]() __attribute__((always_inline)) {
+    try {
+      return serve();
+    } catch (const Error& error) {
+      explain_once(error);
+      throw;
+    }
+  });
+}
+
 /// False if it is the driver's to serve.
 [[gnu::always_inline]] inline bool try_allocate_async(CUdeviceptr* address, Bytes size,
                                                       CUmemoryPool pool, CUstream handle) {
@@ -172,7 +195,7 @@ std::optional<Located> locate(Address address, Ownership::Match match) {
 }
 
 CUresult allocate(decltype(&cuMemAlloc) real, CUdeviceptr* address, std::size_t size) {
-  return as_driver([&] {
+  return as_allocator([&] {
     Served* served = address != nullptr && size != 0 ? serve_current_context() : nullptr;
     if (served == nullptr) return with_retry(real, address, size);
     obey_captures(*served);
@@ -213,7 +236,7 @@ CUresult deallocate(decltype(&cuMemFree) real, CUdeviceptr address) {
 
 CUresult allocate_async(decltype(&cuMemAllocAsync) real, CUdeviceptr* address, std::size_t size,
                         CUstream stream) {
-  return as_driver([&] {
+  return as_allocator([&] {
     return try_allocate_async(address, size, nullptr, stream)
                ? CUDA_SUCCESS
                : note_unserved(with_retry(real, address, size, stream));
@@ -222,7 +245,7 @@ CUresult allocate_async(decltype(&cuMemAllocAsync) real, CUdeviceptr* address, s
 
 CUresult allocate_from_pool(decltype(&cuMemAllocFromPoolAsync) real, CUdeviceptr* address,
                             std::size_t size, CUmemoryPool pool, CUstream stream) {
-  return as_driver([&] {
+  return as_allocator([&] {
     return pool != nullptr && try_allocate_async(address, size, pool, stream)
                ? CUDA_SUCCESS
                : note_unserved(with_retry(real, address, size, pool, stream));

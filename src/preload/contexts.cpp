@@ -194,12 +194,12 @@ CUresult end_context(std::optional<int> device, Call call) {
 }  // namespace
 
 Served* serve_context(CUcontext handle) {
-  struct Remembered {
+  struct LastServed {
     CUcontext handle;
     std::uint64_t epoch;
     Served* served;
   };
-  thread_local Remembered last{};
+  thread_local LastServed last{};
   const std::uint64_t epoch = g_hooks_epoch.load();
   if (last.handle == handle && last.epoch == epoch) [[likely]]
     return last.served;

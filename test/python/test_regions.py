@@ -96,6 +96,42 @@ def test_generators_may_leave_in_any_order_and_on_any_thread():
     assert (blocks_in("second"), blocks_in(None)) == (1, 1)
 
 
+def test_one_object_may_be_entered_again_and_by_two_threads():
+    again, entered, left = millpond.region("again"), threading.Event(), threading.Event()
+
+    def outlast():
+        with again:
+            entered.set()
+            left.wait()
+            held.extend([block(), block()])
+
+    with again, again:
+        held = [block()]
+        (other := threading.Thread(target=outlast)).start()
+        entered.wait()
+    held.append(block())
+    left.set()
+    other.join()
+    assert (blocks_in("again"), len(held)) == (3, 4)
+
+
+async def coroutine():
+    return block()
+
+
+async def coroutine_generator():
+    yield block()
+
+
+@pytest.mark.parametrize("function", [stay, coroutine, coroutine_generator])
+def test_a_decorator_says_that_it_would_miss_a_body_that_runs_later(function):
+    for decorator in (millpond.region("late"), millpond.outside()):
+        with pytest.raises(TypeError, match="a generator or a coroutine"):
+            decorator(function)
+    with pytest.warns(UserWarning, match="a generator or a coroutine"):
+        millpond.tag("late")(function)
+
+
 def test_tasks_may_leave_in_any_order():
     async def task(name, turns):
         with millpond.region(name):
@@ -206,6 +242,20 @@ def test_cuda_malloc_is_paused_under_the_preload_unless_a_library_keeps_it(tmp_p
     shutil.copy(support.RUNTIME, tmp_path / "libcublas.so.13")
     done = python(code, before=(COMMAND, "run", "--"), cwd=tmp_path)
     assert done.stdout == "8 {7}\n{7} b''\n"
+
+
+def test_the_preload_says_once_why_a_paused_region_refuses():
+    code = """
+        import millpond, pytest
+        support.enter_context()
+        with millpond.region("plain"):
+            support.make("cuMemAlloc_v2", 1 << 20)
+            millpond.pause("plain")
+            for call in [("cuMemAllocAsync", 1 << 20, 0), ("cuMemAlloc_v2", 1 << 20)]:
+                with pytest.raises(AssertionError, match="gave 1"):
+                    support.make(*call)
+        """
+    assert python(code, before=support.under_millpond_run()).stderr.count("it is paused") == 1
 
 
 def test_reading_a_page_that_stayed_in_a_pause_spoils_no_capture():

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from . import _native
 from ._native import Error
+from ._tags import runs_later
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _started_torch() -> Any:
@@ -84,24 +88,47 @@ def _inside(name: str, keep: bool | None) -> Iterator[None]:
         warnings.warn(
             "PyTorch has its own allocator, so regions do not hold its tensors as they should. "
             "Call millpond.install() before the first use of the GPU",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 
-def region(name: str, *, keep: bool | None = None) -> contextlib._GeneratorContextManager[None]:
+class Stays(contextlib.ContextDecorator):
+    """A context manager and a decorator, which any threads may use any number of times."""
+
+    def __init__(self, make: Callable[[], contextlib.AbstractContextManager[object]]) -> None:
+        self._make = make
+        self._open: list[tuple[int, contextlib.AbstractContextManager[object]]] = []
+
+    def __enter__(self) -> None:
+        stay = self._make()
+        stay.__enter__()
+        self._open.append((threading.get_ident(), stay))
+
+    def __exit__(self, *error: Any) -> None:
+        # A generator may be closed on a thread that has no stay of its own.
+        everyones = self._open.copy()
+        entry = ([each for each in everyones if each[0] == threading.get_ident()] or everyones)[-1]
+        self._open.remove(entry)
+        entry[1].__exit__(*error)
+
+    def __call__(self, function: Function) -> Function:
+        if runs_later(function):
+            raise TypeError("this cannot decorate a generator or a coroutine. Use `with` inside it")
+        return super().__call__(function)
+
+
+def region(name: str, *, keep: bool | None = None) -> Stays:
     """What this thread allocates inside, backward passes included, is paused under this name.
 
     A pause keeps the contents, unless the region was first entered with `keep=False` and never
     with `keep=True`. It also works as a decorator.
     """
-    return _inside(_checked_name(name), _checked_keep(keep))
+    return Stays(functools.partial(_inside, _checked_name(name), _checked_keep(keep)))
 
 
-@contextlib.contextmanager
-def outside() -> Iterator[None]:
+def outside() -> Stays:
     """What this thread allocates meanwhile is in no region, unless it enters another."""
-    with stay_in(None, None, with_backward=False):
-        yield
+    return Stays(functools.partial(stay_in, None, None, with_backward=False))
 
 
 def pause(name: str | None = None, keep: bool | None = None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import sys
 import threading
 import warnings
@@ -42,6 +43,12 @@ def _is_traced() -> bool:
     return True
 
 
+def runs_later(function: object) -> bool:
+    """Whether a call only makes a generator or a coroutine, so that a decorator misses its body."""
+    kinds = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    return any(is_kind(function) for is_kind in kinds)
+
+
 class Tag:
     """A context manager, and a decorator."""
 
@@ -60,6 +67,12 @@ class Tag:
     def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         if _is_traced():
             return function
+        if runs_later(function):
+            warnings.warn(
+                "millpond.tag has no effect as the decorator of a generator or a coroutine. "
+                "Use `with` inside it",
+                stacklevel=2,
+            )
 
         def tagged(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
             with tag(self._name):
