@@ -18,8 +18,9 @@ class Borrowing;
 /// What Pool::lend gives. Send these bytes by any means to another process of the same user.
 using LoanHandle = std::array<unsigned char, 64>;
 
-/// A lent block, mapped in this process. Its bytes stay valid even if the owner frees the block or
-/// ends. Those that are made from one handle in one context share an address and a loan.
+/// A lent block, mapped in this process. Its bytes stay valid if the owner frees the block, and if
+/// the owner ends, unless the block is direct or shareable. Those that are made from one handle in
+/// one context share an address and a loan.
 class MILLPOND_API Borrowed {
  public:
   /// Also opens the bytes of a CUipcMemHandle. Throws if the block was freed, or its owner has gone

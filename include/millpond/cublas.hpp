@@ -60,9 +60,11 @@ class CublasBinding {
   CublasBinding(cublasHandle_t handle, StreamRef stream, const Origin& origin,
                 std::optional<std::size_t> bytes)
       : handle_{handle},
-        kept_{stream.attached() != nullptr ? *stream.attached() : Stream::legacy(origin.context())},
-        workspace_{bytes ? SizeRange{*bytes, *bytes}
-                         : SizeRange{kLeast, recommended_cublas_workspace(origin.context())},
+        kept_{stream.attached() != nullptr ? *stream.attached()
+                                           : Stream::legacy(impl::context_of(origin))},
+        workspace_{bytes
+                       ? SizeRange{*bytes, *bytes}
+                       : SizeRange{kLeast, recommended_cublas_workspace(impl::context_of(origin))},
                    origin} {
     impl::check_library(cublasGetStream(handle, &earlier_stream_), "cublasGetStream");
     impl::check_library(cublasSetStream(handle, stream.native_handle()), "cublasSetStream");

@@ -56,7 +56,7 @@ inline Choice<cublasLtMatmulAlgo_t> choose_matmul(cublasLtHandle_t handle,
       if (result.state == CUBLAS_STATUS_SUCCESS) candidates.add(result.algo, result.workspaceSize);
     });
   };
-  add_those_within(recommended_cublas_workspace(origin.context()));
+  add_those_within(recommended_cublas_workspace(impl::context_of(origin)));
   if (candidates.all_need_workspace()) add_those_within(0);
   return candidates.choose("cuBLASLt", Alignment::bytes_256, origin);
 }

@@ -23,7 +23,7 @@ namespace impl {
 template <typename Ranked, typename Rank, typename Measure, typename... Operands>
 auto choose_convolution(cudnnHandle_t handle, const Origin& origin, Rank rank, Measure measure,
                         Operands... operands) {
-  check_library(cudnnSetStream(handle, origin.stream_handle()), "cudnnSetStream");
+  check_library(cudnnSetStream(handle, stream_of(origin)), "cudnnSetStream");
   std::array<Ranked, 32> ranking{};
   int count = 0;
   check_library(rank(handle, operands..., static_cast<int>(ranking.size()), &count, ranking.data()),

@@ -232,6 +232,16 @@ class DeviceBuffer {
   void copy_to(DeviceBuffer& to) const { to.copy_from(view()); }
   void copy_to(BufferView<T> to) const { view().copy_to(to); }
 
+  // The same as copy_from and copy_to, for host ranges.
+  template <typename Range, typename = impl::IfHostRangeOf<const Range, T>>
+  void upload(const Range& host) {
+    copy_from(host);
+  }
+  template <typename Range, typename = impl::IfHostRangeOf<Range, T>>
+  void download(Range&& host) const {
+    copy_to(std::forward<Range>(host));
+  }
+
   [[nodiscard]] BufferView<T> view() noexcept { return BufferView<T>{raw_.view()}; }
   [[nodiscard]] CBufferView<T> view() const noexcept { return CBufferView<T>{raw_.view()}; }
   [[nodiscard]] BufferView<T> view(std::size_t offset, std::size_t size = npos) {

@@ -66,9 +66,14 @@ class MILLPOND_API DevicePtr {
   [[nodiscard]] std::vector<T> download() const {
     static_assert(impl::require_copyable<T>());
     bytes().require_elements(sizeof(T), 1);
-    std::vector<T> to(size_ / sizeof(T));
-    download(to);
-    return to;
+    if constexpr (std::is_same_v<T, bool>) {  // Its vector holds bits.
+      const auto flags = download<unsigned char>();
+      return {flags.begin(), flags.end()};
+    } else {
+      std::vector<T> to(size_ / sizeof(T));
+      download(to);
+      return to;
+    }
   }
 
   /// The older name of upload: it reads the host and writes the device.

@@ -36,10 +36,6 @@ class MILLPOND_API Origin {
   Origin(const Stream& stream, const Pool& pool) noexcept : stream_{&stream}, pool_{&pool} {}
   Origin(StreamRef stream, const Pool& pool) noexcept : Origin{stream} { pool_ = &pool; }
 
-  /// The stream that it comes to, and that stream's context.
-  [[nodiscard]] CUstream_st* stream_handle() const;
-  [[nodiscard]] Context context() const;
-
  private:
   friend struct detail::Source;
 
@@ -56,4 +52,11 @@ class MILLPOND_API Origin {
   NullStream null_ = NullStream::legacy;
 };
 
+namespace impl {
+
+/// The stream that it comes to, and that stream's context.
+[[nodiscard]] MILLPOND_API CUstream_st* stream_of(const Origin& origin);
+[[nodiscard]] MILLPOND_API Context context_of(const Origin& origin);
+
+}  // namespace impl
 }  // namespace millpond

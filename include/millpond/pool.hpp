@@ -53,6 +53,10 @@ class MILLPOND_API Pool {
   /// any block, but not cached: it costs what cudaMalloc and cudaFree do.
   [[nodiscard]] Block allocate_shareable(std::size_t bytes, const Stream& stream) const;
   [[nodiscard]] Block allocate_shareable(std::size_t bytes, BareStream stream) const;
+  template <typename Handle, typename = impl::IfRawStream<Handle>>
+  Block allocate_shareable(std::size_t bytes, Handle raw) const {  // NOLINT(*-nodiscard)
+    return allocate_shareable(bytes, BareStream{StreamRef{raw}.native_handle()});  // Says why not.
+  }
   [[nodiscard]] Block allocate_shareable(std::size_t bytes) const;
 
   /// Frees without waiting. Work already enqueued on `stream`, on the allocation's stream and on
@@ -72,6 +76,10 @@ class MILLPOND_API Pool {
   /// Declares that `stream` uses the block too, so that reuse waits until it has passed the free.
   void record_stream(const Block& block, const Stream& stream) const;
   void record_stream(void* pointer, const Stream& stream) const;
+  template <typename Where, typename Handle, typename = impl::IfRawStream<Handle>>
+  void record_stream(const Where& /*block*/, Handle /*raw*/) const {
+    static_assert(!std::is_pointer_v<Handle>, "pass millpond::Stream::attach(context, handle)");
+  }
 
   /// Lets other processes make a Borrowed of a live block, until it is freed. It waits for nothing,
   /// so finish the work on the block's stream before they use it. A borrower can reach all of each

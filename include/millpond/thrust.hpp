@@ -17,6 +17,7 @@ namespace millpond {
 ///
 /// Its memory is ready for every stream. Unlike cudaFree, a free does not wait for the device: the
 /// memory is reused once the default stream has passed it, and the given stream if there is one.
+/// That cannot be a BareStream, which may be gone before the container is.
 template <typename T>
 class ThrustAllocator : public thrust::device_malloc_allocator<T> {
  public:
@@ -100,7 +101,7 @@ class ThrustScratch {
   return thrust::cuda::par(impl::ThrustScratch{stream, pool}).on(stream.native_handle());
 }
 [[nodiscard]] inline auto thrust_policy(StreamRef stream) {
-  return thrust_policy(stream, default_pool(Origin{stream}.context().device()));
+  return thrust_policy(stream, default_pool(impl::context_of(Origin{stream}).device()));
 }
 
 /// The same for thrust::cuda::par_nosync, which waits only where it has a result to return.
@@ -108,7 +109,7 @@ class ThrustScratch {
   return thrust::cuda::par_nosync(impl::ThrustScratch{stream, pool}).on(stream.native_handle());
 }
 [[nodiscard]] inline auto thrust_policy_nosync(StreamRef stream) {
-  return thrust_policy_nosync(stream, default_pool(Origin{stream}.context().device()));
+  return thrust_policy_nosync(stream, default_pool(impl::context_of(Origin{stream}).device()));
 }
 
 // For a type that converts to a Stream.

@@ -115,7 +115,7 @@ Stream RawBuffer::stream() const {
 }
 
 BareStream RawBuffer::bare_stream() const {
-  return BareStream{home_ ? home_->stream.use().handle() : Origin{null_}.stream_handle()};
+  return BareStream{home_ ? home_->stream.use().handle() : impl::stream_of(Origin{null_})};
 }
 
 /// Gets room for `bytes`, or for `wished` if that is to be had at once, and has `contents` at its

@@ -36,13 +36,13 @@ Source Source::of_bare(const Origin& origin) {
                                     : Source{nullptr, pool, false, handle, context.handle()};
 }
 
-CUstream_st* Origin::stream_handle() const {
-  const Source source = Source::of(*this);
+CUstream_st* impl::stream_of(const Origin& origin) {
+  const Source source = Source::of(origin);
   return source.stream != nullptr ? source.stream->native_handle() : source.bare;
 }
 
-Context Origin::context() const {
-  const Source source = Source::of(*this);
+Context impl::context_of(const Origin& origin) {
+  const Source source = Source::of(origin);
   return source.stream != nullptr ? source.stream->context() : Context{source.bare_context};
 }
 

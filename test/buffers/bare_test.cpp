@@ -44,8 +44,8 @@ CONTRACT_TEST("every kind of buffer works on a bare stream") {
   CHECK(DeviceBuffer<int>{array.view()}.bare_stream() == stream);
   CHECK(DeviceBytes{SizeRange{1, kMiB}, stream, pool}.view<char>().size() == kMiB);
   CHECK(DeviceBytes::first_of({4096, 8}, {}, {stream, pool}).view<int>().size() == 1024);
-  CHECK(Origin{stream, pool}.stream_handle() == stream.native_handle());
-  CHECK(Origin{stream, pool}.context() == rig.gpu);
+  CHECK(impl::stream_of({stream, pool}) == stream.native_handle());
+  CHECK(impl::context_of({stream, pool}) == rig.gpu);
   check_error(ErrorCode::invalid_value, "bare_stream()", [&] { return vector.stream(); });
   Rig::synchronize(stream);
   validate(pool);

@@ -156,6 +156,11 @@ CONTRACT_TEST("a buffer starts with a value, or with the memory as it is") {
   buffer.resize(2, uninitialized);
   buffer.resize(3, {});
   CHECK(buffer.download() == Ints{7, 7, 0});
+  DeviceBuffer<int> round_trip{buffer};
+  round_trip.upload(Ints{4, 5});
+  Ints back;
+  round_trip.download(back);
+  CHECK(back == Ints{4, 5});
   CHECK(buffer.get(1) == 7);
   check_error(ErrorCode::invalid_value, "out of range", [&] { return buffer.get(3); });
 }

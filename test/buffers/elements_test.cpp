@@ -76,6 +76,8 @@ CONTRACT_TEST("flags come back as a vector of bool") {
   DeviceBuffer<bool> flags{3, Stream{rig.gpu}, rig.pool()};
   flags.set(1, true);
   CHECK(flags.download() == std::vector{false, true, false});
+  const std::array two{true, false};
+  CHECK(DeviceBox{two, flags.stream(), rig.pool()}.download<bool>() == std::vector{true, false});
 }
 
 #ifdef __CUDA_BF16_H__

@@ -27,13 +27,19 @@ std::size_t times_in(std::string_view whole, std::string_view part) {
 TEST_SUITE_BEGIN("package");
 
 TEST_CASE("a raw stream gets one error, which names the two choices") {
-  for (const char* body :
-       {"DeviceBytes lease(8, raw)", "AlignedBuffer<int> array(8, raw, pool)",
-        "DeviceBuffer<bool> flags(8, raw)", "box.memset_d8(0, raw)", "pool.allocate(8, raw)"}) {
+  for (const char* body : {"DeviceBytes lease(8, raw)", "AlignedBuffer<int> array(8, raw, pool)",
+                           "DeviceBuffer<bool> flags(8, raw)", "box.memset_d8(0, raw)",
+                           "pool.allocate(8, raw)", "pool.allocate_shareable(8, raw)"}) {
     const std::string errors = compile_body(body).err;
     CHECK_MESSAGE(times_in(errors, "error:") == 1, errors);
     CHECK(contains(errors, "BareStream{handle} or millpond::Stream::attach"));
   }
+}
+
+TEST_CASE("where a bare stream would not do, the error names the one choice") {
+  const std::string errors = compile_body("pool.record_stream(Block{}, raw)").err;
+  CHECK_MESSAGE(times_in(errors, "error:") == 1, errors);
+  CHECK(contains(errors, "pass millpond::Stream::attach"));
 }
 
 TEST_CASE("an element that is not safe to copy as bytes gets an error that names the trait") {
