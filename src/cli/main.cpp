@@ -115,15 +115,16 @@ int dispatch(int argc, char** argv) {
   CLI::App* info = app.add_subcommand("info", "List the devices, and check what Python needs");
   info->footer(kInfoFields);
 
+  constexpr int kMostPid = 1 << 22;  // Linux's limit.
   int pid = 0;
   CLI::App* top = app.add_subcommand("top", "Show who holds what, in all of your processes");
   top->footer(kTopFields);
-  CLI::App* trim = app.add_subcommand("trim", "Have a running process release its idle memory");
+  CLI::App* trim = app.add_subcommand("trim", "Have a running process release idle GPU memory");
   CLI::App* snapshot = app.add_subcommand("snapshot", "Report on a running process");
   snapshot->add_option("--html", report_arguments.html, "Also write a self-contained page")
       ->type_name("OUT");
   for (CLI::App* command : {trim, snapshot})
-    command->add_option("PID", pid, "As top lists it")->required()->check(CLI::PositiveNumber);
+    command->add_option("PID", pid, "As top lists it")->required()->check(CLI::Range(1, kMostPid));
 
   for (CLI::App* command : {run, replay}) {
     command

@@ -38,8 +38,8 @@ bool Overflow::serve(const Order& order) try {
   if (!has_warned_.exchange(true)) {
     try {
       warn(
-          text("device {} has no room for {}, so that block is in host memory, as others may be up "
-               "to overflow={}; kernels can be 70 times slower on them",
+          text("the pool on device {} has no room for {}, so that block is in host memory, as "
+               "others may be up to overflow={}; kernels can be 70 times slower on them",
                binding_.device(), format_size(order.want.request.size),
                format_exact_size(settings_.overflow.bytes)));
     } catch (const std::bad_alloc&) {

@@ -71,7 +71,9 @@ CONTRACT_TEST("trim and snapshot act on a running job that has no log") {
   CHECK(pool["pid"] == job.pid());
   CHECK(pool["live_at_end"].at(0)["name"] == "kept");
   CHECK(data_of(here.read("page"))[0]["charts"]["map"]["bytes"] == std::stoull(job("held")));
+  CHECK(pool["notes"].empty());
   here.refuses(here.prefix() + "millpond snapshot 1", "no process 1");
+  here.refuses(here.prefix() + "millpond trim 0", "1 to 4194304");
 }
 
 TEST_CASE("a snapshot that takes many messages comes whole") {

@@ -20,7 +20,8 @@ struct Notes {
 };
 
 void note_log(const Digest& digest, Notes& note) {
-  note(!digest.finished, "The log has no summary: the process was killed, or is still running.");
+  note(!digest.finished && !digest.is_instant,
+       "The log has no summary: the process was killed, or is still running.");
   note(!digest.has_reading, "It has no sample either, so tags and counters are unknown.");
   note(
       digest.aside() != 0,
