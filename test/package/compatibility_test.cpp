@@ -45,7 +45,7 @@ TEST_CASE("the headers, the library and the build agree on the release") {
                  "Version: " + release + '\n'));
 }
 
-// One program wrote both files, on the simulated driver. They have every type of record.
+// One program wrote both files, on the simulated driver. They have 0.1's every type of record.
 TEST_CASE("a log and a trace of format 1 read whole, and tell the same story") {
   const Folder folder;
   const json pools = folder.pools(text("millpond report --json --html page {} {}",
@@ -76,6 +76,20 @@ TEST_CASE("a log and a trace of format 1 read whole, and tell the same story") {
                                            {"frees", 10},
                                            {"recorded_failures", 1},
                                            {"streams", 2}});
+}
+
+// It has what 0.2 added to the format.
+TEST_CASE("a log with sites, host memory, a pause and an overflow reads whole") {
+  const Folder folder;
+  const json pool =
+      folder.pools("millpond report --json " + released("format-1-sites.jsonl")).at(0);
+  check_fields(pool, {{"peak_paused_bytes", 40 * kMiB},
+                      {"peak_overflowed_bytes", 48 * kMiB},
+                      {"bytes_to_avoid_overflow", 88 * kMiB},
+                      {"notes", json::array()}});
+  CHECK(pool["host_memory"]["peak_live_bytes"] == 44 * kMiB);
+  check_fields(pool["sites"]["at_peak"].at(0),
+               {{"name", "/job/train.cpp:11 in main"}, {"live_bytes", 40 * kMiB}});
 }
 
 TEST_CASE("a program with the first release's Stats has nothing read or written past its end") {

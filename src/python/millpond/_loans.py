@@ -54,10 +54,18 @@ class Borrowed:
     """
 
     def __init__(self, handle: bytes, device: int | None = None) -> None:
-        self.device = _native.device_in_use() if device is None else device
-        self._loan, self._address, self.size = _native.borrow(
-            bytes(memoryview(handle)), self.device
+        self._device = _native.device_in_use() if device is None else device
+        self._loan, self._address, self._size = _native.borrow(
+            bytes(memoryview(handle)), self._device
         )
+
+    @property
+    def device(self) -> int:
+        return self._device
+
+    @property
+    def size(self) -> int:
+        return self._size
 
     @property
     def address(self) -> int:
