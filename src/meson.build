@@ -106,6 +106,7 @@ core = static_library(
   'host/host_blocks.cpp',
   'host/host_core.cpp',
   'host/host_pools.cpp',
+  'host/host_releases.cpp',
   'host/host_segment.cpp',
   'host/host_uses.cpp',
   'host/machine_memory.cpp',

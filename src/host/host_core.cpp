@@ -8,7 +8,6 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "driver/errand.hpp"
 #include "host/machine_memory.hpp"
 
 namespace millpond::detail {
@@ -127,6 +126,7 @@ void* HostCore::try_hard(const DriverContext& context, const HostRequest& reques
   const Deadline deadline =
       may_wait ? Deadline::clock::now() + settings().max_wait : Deadline::clock::now();
   blocks_.collect();
+  if (request.owner != HostOwner::program) pass_unfenced(request);
   if (void* block = blocks_.take(context, request)) return block;
   release_of_ended_contexts();
   // An unmodified program's kernel may be waiting for it. Its releases come with its frees.
@@ -142,10 +142,26 @@ void* HostCore::try_hard(const DriverContext& context, const HostRequest& reques
   }
 }
 
+/// A use that was recorded on a bare stream in a capture has no fence, so only a wait for its whole
+/// context ends it. That may hold up launches, and so is put off until it could halve what is held.
+void HostCore::pass_unfenced(const HostRequest& request) {
+  const HostBooks books = blocks_.books();
+  if (books.pending <= std::max(books.live.peak_bytes, request.size) || captures::any_open())
+    return;
+  std::vector<Ticket> tickets = blocks_.awaited();
+  std::erase_if(tickets, [](const Ticket& ticket) {
+    const RelaxedCaptureMode relaxed;
+    return ticket.timeline->is_attached() ||
+           ticket.timeline->poll(ticket.stamp) != Progress::unfenced;
+  });
+  if (wait_for({std::move(tickets), {}}, Until::all, Deadline::clock::now() + kPatienceForRelease))
+    blocks_.collect();
+}
+
 /// Segments cannot be joined, so idle ones that are too small give way to the larger one that is
 /// about to be made. That serves what they did too, so a job whose sizes vary settles.
 void HostCore::release_outgrown(const DriverContext& context, const HostRequest& request) {
-  if (request.zone() == Zone::fine || captures::any_open() || release_under_way().valid()) return;
+  if (request.zone() == Zone::fine || captures::any_open() || releases_.any_under_way()) return;
   const auto keep_outgrown = [&](IdleSegments& idle) {
     std::erase_if(idle, [&](const auto& segment) {
       return !segment.arena->serves(context, request.owner) ||
@@ -165,8 +181,7 @@ void HostCore::release_outgrown(const DriverContext& context, const HostRequest&
     keep_outgrown(idle);
     keep_enough_for(idle, request.size);
   });
-  if (const auto release = release_under_way(); release.valid())
-    release.wait_for(kPatienceForRelease);
+  releases_.wait(Deadline::clock::now() + kPatienceForRelease);
 }
 
 void* HostCore::grow(const DriverContext& context, const HostRequest& request, Lack& lack) {
@@ -204,7 +219,7 @@ void* HostCore::add_segment(const DriverContext& context, const HostRequest& req
 void* HostCore::take_with(std::shared_ptr<HostSegment> segment, const HostRequest& request) try {
   return blocks_.take_with(segment, request);
 } catch (const std::bad_alloc&) {
-  if (segment) release_apart({std::move(segment)});
+  if (segment) releases_.begin([&] { return HostSegments{std::move(segment)}; });
   throw;
 }
 
@@ -216,8 +231,7 @@ bool HostCore::make_room(Bytes size, bool at_limit, Deadline deadline) {
     const Bytes lacking = excess(books.segments.bytes + size, limit);
     keep_enough_for(idle, bytes_in(idle) >= lacking ? lacking : 0);
   });
-  const std::shared_future<bool> under_way = release_under_way();
-  return under_way.valid() ? wait_for({{}, under_way}, Until::all, deadline) : released != 0;
+  return releases_.any_under_way() ? releases_.wait(allowing_a_release(deadline)) : released != 0;
 }
 
 void HostCore::fail_for_lack(const HostRequest& request, Lack lack) {
@@ -258,31 +272,7 @@ void HostCore::release_long_idle() {
 }
 
 Bytes HostCore::release(const Chooser& choose) {
-  return release_apart(blocks_.remove_idle(choose));
-}
-
-/// The driver may wait for the whole device, so another thread makes the calls.
-Bytes HostCore::release_apart(HostSegments segments) {
-  Bytes bytes = 0;
-  for (const auto& segment : segments) bytes += segment->size();
-  const auto registered = std::ranges::find_if(
-      segments, [](const auto& segment) { return !segment->context()->was_seen_gone(); });
-  if (registered == segments.end()) return bytes;
-  const ContextPtr context = (*registered)->context();
-  auto release = run_errand(context, [segments = std::move(segments)] {
-    for (const auto& segment : segments) segment->release();
-    return true;
-  });
-  const std::lock_guard lock{mutex_};
-  last_release_ = std::move(release);
-  return bytes;
-}
-
-std::shared_future<bool> HostCore::release_under_way() const {
-  const std::lock_guard lock{mutex_};
-  const bool under_way = last_release_.valid() && last_release_.wait_for(std::chrono::seconds{0}) !=
-                                                      std::future_status::ready;
-  return under_way ? last_release_ : std::shared_future<bool>{};
+  return releases_.begin([&] { return blocks_.remove_idle(choose); });
 }
 
 void HostCore::release_of_ended_contexts() {
@@ -325,7 +315,7 @@ Bytes HostCore::trim(Bytes keep, Deadline deadline, std::optional<HostOwner> onl
     if (only) keep_those_for(idle, *only);
     keep_enough_for(idle, excess(books.segments.bytes, keep));
   });
-  wait_for({{}, release_under_way()}, Until::all, deadline);
+  releases_.wait(allowing_a_release(deadline));
   return released;
 }
 

@@ -2,13 +2,12 @@
 #pragma once
 
 #include <chrono>
-#include <future>
 #include <mutex>
 #include <string>
 
 #include "base/periodic.hpp"
 #include "host/host_blocks.hpp"
-#include "streams/wait.hpp"
+#include "host/host_releases.hpp"
 
 namespace millpond::detail {
 
@@ -59,6 +58,7 @@ class HostCore {
   void* miss(const DriverContext& context, const HostRequest& request);
   void* try_hard(const DriverContext& context, const HostRequest& request, bool may_wait,
                  Lack& lack);
+  void pass_unfenced(const HostRequest& request);
   void release_outgrown(const DriverContext& context, const HostRequest& request);
   void* grow(const DriverContext& context, const HostRequest& request, Lack& lack);
   void* add_segment(const DriverContext& context, const HostRequest& request, Lack& lack);
@@ -68,11 +68,9 @@ class HostCore {
 
   void release_long_idle();
   Bytes release(const Chooser& choose);
-  Bytes release_apart(HostSegments segments);
-  /// Empty if none is under way.
-  [[nodiscard]] std::shared_future<bool> release_under_way() const;
 
   HostBlocks blocks_;
+  HostReleases releases_;
   const std::shared_ptr<SegmentCounts> counts_ = std::make_shared<SegmentCounts>();
   std::atomic<std::uint64_t> failures_{0};
   std::atomic<std::uint64_t> left_to_driver_{0};
@@ -80,7 +78,6 @@ class HostCore {
 
   mutable std::mutex mutex_;  // A leaf, which guards what follows.
   HostSettings settings_;
-  std::shared_future<bool> last_release_;
   std::unique_ptr<Periodic> ticker_;  // Last, since its end waits for a tick.
 };
 

@@ -1,8 +1,6 @@
 // Ending released private pools once the device has passed.
 #include "pool/released_pools.hpp"
 
-#include <algorithm>
-
 #include "base/process.hpp"
 
 namespace millpond::detail {
@@ -23,7 +21,7 @@ void ReleasedPools::end(Deadline deadline) {
     last = added_;
   }
   const WithoutHostLock unlocked;
-  deadline = std::max(deadline, Deadline::clock::now() + kLeastForRelease);
+  deadline = allowing_a_release(deadline);
   for (const ContextPtr& context : binding_.contexts_with_access()) {
     if (!context->is_green() && !wait_for_context(context, deadline)) return;
   }

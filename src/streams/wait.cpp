@@ -64,8 +64,7 @@ bool wait_for(Outstanding outstanding, Until until, Deadline deadline) {
   if (!release.valid() && tickets.empty()) return false;
   const WithoutHostLock unlocked;
   if (release.valid()) {
-    const Deadline end = std::max(deadline, Clock::now() + kLeastForRelease);
-    if (release.wait_until(end) != std::future_status::ready) return false;
+    if (release.wait_until(allowing_a_release(deadline)) != std::future_status::ready) return false;
     if (until == Until::any || tickets.empty()) return true;
   }
   const RelaxedCaptureMode relaxed;

@@ -1,6 +1,7 @@
 // Waiting for fences: on the host, for a bounded time, holding no lock.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -18,7 +19,9 @@ struct Outstanding {
 };
 
 /// A release takes time even on an idle device, which max_wait=0 is not meant to forbid.
-inline constexpr std::chrono::seconds kLeastForRelease{1};
+inline Deadline allowing_a_release(Deadline deadline) {
+  return std::max(deadline, Deadline::clock::now() + std::chrono::seconds{1});
+}
 
 enum class Until : std::uint8_t { any, all };
 

@@ -162,6 +162,22 @@ CONTRACT_TEST("a graph keeps the host block that it copies, and the pool too") {
   CHECK(eventually([&] { return pool->trim(), checked_stats(*pool).pending_bytes == 0; }));
 }
 
+CONTRACT_TEST("blocks that were recorded on a capturing bare stream do not pile up") {
+  const HostRig rig;
+  const HostPool pool = rig.host();
+  const BareStream stream = Rig::make_bare();
+  for (int round = 0; round < 40; ++round) {
+    void* block = pool.allocate(4 * kMiB);
+    Graph graph{stream};
+    pool.record_stream(block, stream);
+    REQUIRE(graph.end());
+    pool.deallocate(block);
+  }
+  CHECK(checked_stats(pool).peak_held_bytes <= 80 * kMiB);
+  Rig::destroy(stream);
+  CHECK(eventually([&] { return pool.trim(), checked_stats(pool).held_bytes == 0; }));
+}
+
 CONTRACT_TEST("a closed host pool lingers until a graph has gone") {
   const HostRig rig;
   const Stream stream{rig.gpu};

@@ -160,6 +160,15 @@ TEST_CASE("a host pool's hits and frees go on while it page-locks more") {
   stall.release();
 }
 
+TEST_CASE("at its limit a host pool waits for a release that another thread has just begun") {
+  const HostRig rig;
+  const HostPool pool = rig.host("host_limit=2MiB");
+  const std::jthread trimmer{[&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) pool.trim();
+  }};
+  for (int round = 0; round < 300; ++round) REQUIRE_NOTHROW(pool.deallocate(pool.allocate(kMiB)));
+}
+
 TEST_CASE("a host block forgets the streams that have come and gone") {
   const HostRig rig;
   const HostBuffer<char> buffer{100, rig.host()};
