@@ -8,12 +8,27 @@ namespace millpond {
 
 using detail::Access;
 
+namespace {
+
+std::vector<detail::ContextPtr> peers_of(int device) {
+  const Pool* pool = detail::find_default_pool(device);
+  if (pool == nullptr) return {};
+  return Access::inside(*pool).core->binding().peers();
+}
+
+}  // namespace
+
 detail::BorrowingPtr detail::borrow_in(const ContextPtr& context, const LoanHandle& handle) {
   require_alive(*context);
-  const Pool* pool = find_default_pool(context->device());
-  return Borrowing::open(
-      handle, context,
-      pool != nullptr ? Access::inside(*pool).core->binding().peers() : std::vector<ContextPtr>{});
+  BorrowingPtr borrowing = Borrowing::open(handle, context);
+  // Only now, so that a peer that is being added is either listed or finds this one.
+  borrowing->open_to(peers_of(context->device()));
+  return borrowing;
+}
+
+void detail::open_borrowed_to_peers(int device) {
+  const std::vector<ContextPtr> peers = peers_of(device);
+  for (const BorrowingPtr& borrowing : Borrowing::all_on(device)) borrowing->open_to(peers);
 }
 
 LoanHandle Pool::lend(const Block& block) const {

@@ -1,6 +1,7 @@
 // The public Pool.
 #include "millpond/pool.hpp"
 
+#include "api/lending.hpp"
 #include "api/options.hpp"
 #include "base/sized_struct.hpp"
 #include "pool/neighbours.hpp"
@@ -128,6 +129,7 @@ void Pool::set_out_of_memory_handler(OutOfMemoryHandler handler) const {
 
 void Pool::enable_peer_access(const Context& peer) const {
   handle_->core->binding().enable_peer_access(Access::inside(peer));
+  detail::open_borrowed_to_peers(handle_->core->device());
 }
 
 Pool Pool::make_private() const {

@@ -22,6 +22,7 @@ class Reservation {
 
   [[nodiscard]] Address begin() const noexcept { return begin_; }
   [[nodiscard]] Address end() const noexcept { return begin_ + size_; }
+  [[nodiscard]] Bytes size() const noexcept { return size_; }
 
  private:
   Reservation() = default;

@@ -52,7 +52,10 @@ Lendable lendable(PoolCore& pool, const BlockRef& block) {
   if (!is_whole) return found;
   const RelaxedCaptureMode relaxed;
   const ContextScope scope{pool.binding().context()->handle()};
-  check(api().cuIpcGetMemHandle(&found.whole.emplace(), block.address), "cuIpcGetMemHandle");
+  CUdeviceptr start = 0;
+  check(api().cuMemGetAddressRange(&start, nullptr, block.address), "cuMemGetAddressRange");
+  check(api().cuIpcGetMemHandle(&found.whole.emplace().handle, start), "cuIpcGetMemHandle");
+  found.whole->offset = block.address - start;
   return found;
 }
 

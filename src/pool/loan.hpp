@@ -5,11 +5,17 @@
 
 namespace millpond::detail {
 
+/// The cuMemAlloc that a block has to itself.
+struct WholeAllocation {
+  CUipcMemHandle handle{};
+  Bytes offset = 0;  ///< Of the block, which its alignment may put past the start.
+};
+
 /// A live block that can be lent.
 struct Lendable {
   CachePtr home;
   BlockRef block;
-  std::optional<CUipcMemHandle> whole;  ///< The driver's handle, if it is one cuMemAlloc.
+  std::optional<WholeAllocation> whole;
 };
 
 /// Throws, and says why, unless the block is live and other processes could map it.

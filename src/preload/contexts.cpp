@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "api/lending.hpp"
 #include "base/text.hpp"
 #include "driver/context_use.hpp"
 #include "pool/loan.hpp"
@@ -12,7 +13,6 @@
 #include "preload/hooks.hpp"
 #include "preload/host_memory.hpp"
 #include "preload/streams.hpp"
-#include "sharing/borrowing.hpp"
 #include "store/tidy.hpp"
 
 namespace millpond::detail {
@@ -260,8 +260,9 @@ CUresult enable_peer_access(decltype(&cuCtxEnablePeerAccess) real, CUcontext own
   if (status != CUDA_SUCCESS && status != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) return status;
   return as_driver([&] {
     const Served* served = serve_context(owner);
-    if (served != nullptr)
-      served->pool->binding().enable_peer_access(DriverContext::borrow(current_context()));
+    if (served == nullptr) return status;
+    served->pool->binding().enable_peer_access(DriverContext::borrow(current_context()));
+    open_borrowed_to_peers(served->pool->device());
     return status;
   });
 }

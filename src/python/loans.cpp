@@ -16,8 +16,9 @@ std::optional<Lent> lend_around(std::uint64_t address, bool for_legacy_ipc) {
   // For an address in no live block, either of these throws.
   const BlockRef start{block->address != 0 ? block->address : address};
   const auto drivers = for_legacy_ipc ? lendable(*pool, start).whole : std::nullopt;
-  return Lent{drivers ? std::bit_cast<LoanHandle>(*drivers) : lend(*pool, start),
-              address - start.address};
+  const Bytes offset = address - start.address;
+  return drivers ? Lent{std::bit_cast<LoanHandle>(drivers->handle), drivers->offset + offset}
+                 : Lent{lend(*pool, start), offset};
 }
 
 bool is_loan(const LoanHandle& handle) noexcept { return LoanAddress::in(handle).has_value(); }

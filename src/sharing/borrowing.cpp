@@ -1,6 +1,7 @@
 // Mapping a lent block, and giving it back.
 #include "sharing/borrowing.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "base/messages.hpp"
@@ -32,13 +33,12 @@ void require_sound(bool condition) {
 
 }  // namespace
 
-Borrowing::Borrowing(std::vector<ContextPtr> contexts) : contexts_{std::move(contexts)} {
+Borrowing::Borrowing(const ContextPtr& context) : context_{context}, users_{context} {
   static std::atomic<std::uint64_t> count{0};
   id_ = ++count;
 }
 
-BorrowingPtr Borrowing::open(const LoanHandle& handle, const ContextPtr& context,
-                             const std::vector<ContextPtr>& peers) {
+BorrowingPtr Borrowing::open(const LoanHandle& handle, const ContextPtr& context) {
   require_original_process();
   const WithoutHostLock unlocked;
   const Borrowings::Key key{handle, context->whole().id()};
@@ -49,8 +49,6 @@ BorrowingPtr Borrowing::open(const LoanHandle& handle, const ContextPtr& context
   }
   lock.unlock();
 
-  std::vector<ContextPtr> contexts{whole_of(context)};
-  contexts.insert(contexts.end(), peers.begin(), peers.end());
   const auto end = [key, &all](const Borrowing* ending) {
     if (in_forked_child()) return;
     {
@@ -61,7 +59,7 @@ BorrowingPtr Borrowing::open(const LoanHandle& handle, const ContextPtr& context
     }
     delete ending;
   };
-  const std::shared_ptr<Borrowing> made{new Borrowing{std::move(contexts)}, end};
+  const std::shared_ptr<Borrowing> made{new Borrowing{whole_of(context)}, end};
   const RelaxedCaptureMode relaxed;
   if (const std::optional<LoanAddress> address = LoanAddress::in(handle)) {
     made->borrow(*address);
@@ -91,7 +89,8 @@ void Borrowing::borrow(const LoanAddress& address) {
   if (answer.size() != 4) {
     std::copy(answer.begin() + 4, answer.end(), whole.begin());
     open_whole(std::bit_cast<CUipcMemHandle>(whole));
-    block_.end = block_.begin + size;
+    require_sound(offset < block_.size() && size <= block_.size() - offset);
+    block_ = {whole_ + offset, whole_ + offset + size};
     return;
   }
   require_sound(size != 0 && offset < bytes && size <= bytes - offset);
@@ -124,12 +123,20 @@ void Borrowing::map_pages(std::size_t count, Bytes bytes) {
   require_sound(next == addresses_->end());
   const CUmemAccessDesc own = read_write_for(context().device());
   check(api().cuMemSetAccess(addresses_->begin(), bytes, &own, 1), "cuMemSetAccess");
-  // A peer of this device need not be one of the owner's, and then goes without.
-  std::erase_if(contexts_, [&](const ContextPtr& peer) {
+}
+
+void Borrowing::open_to(const std::vector<ContextPtr>& peers) const {
+  const RelaxedCaptureMode relaxed;
+  const std::lock_guard lock{mutex_};
+  users_.reserve(users_.size() + peers.size());
+  for (const ContextPtr& peer : peers) {
+    if (std::ranges::count(users_, peer) != 0) continue;
     const CUmemAccessDesc access = read_write_for(peer->device());
-    return access.location.id != own.location.id &&
-           api().cuMemSetAccess(addresses_->begin(), bytes, &access, 1) != CUDA_SUCCESS;
-  });
+    // The driver itself opens a whole allocation to the peers.
+    if (whole_ != 0 ||
+        api().cuMemSetAccess(addresses_->begin(), addresses_->size(), &access, 1) == CUDA_SUCCESS)
+      users_.push_back(peer);
+  }
 }
 
 void Borrowing::open_whole(const CUipcMemHandle& handle) {
@@ -137,7 +144,7 @@ void Borrowing::open_whole(const CUipcMemHandle& handle) {
   CUdeviceptr start = 0;
   check(api().cuIpcOpenMemHandle(&start, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
         "cuIpcOpenMemHandle");
-  is_whole_ = true;
+  whole_ = start;
   block_ = {start, start};
   std::size_t size = 0;
   check(api().cuMemGetAddressRange(nullptr, &size, start), "cuMemGetAddressRange");
@@ -147,16 +154,16 @@ void Borrowing::open_whole(const CUipcMemHandle& handle) {
 Borrowing::~Borrowing() {
   const RelaxedCaptureMode relaxed;
   bool is_finished = true;
-  for (const ContextPtr& user : contexts_) try {
+  for (const ContextPtr& user : users_) try {
       if (block_.begin != 0 && !user->gone()) wait_for_context(*user);
     } catch (const std::exception& error) {
       // Its work may be running yet. Saying nothing to the owner keeps the bytes from being reused.
       warn_noexcept("could not wait for the work on a borrowed block", error);
       is_finished = false;
     }
-  if (const ContextUse use{context()}; use && is_whole_) try {
+  if (const ContextUse use{context()}; use && whole_ != 0) try {
       const ContextScope scope{context().handle()};
-      check(api().cuIpcCloseMemHandle(block_.begin), "cuIpcCloseMemHandle");
+      check(api().cuIpcCloseMemHandle(whole_), "cuIpcCloseMemHandle");
     } catch (const std::exception&) {
       is_finished = false;
     }
@@ -164,6 +171,19 @@ Borrowing::~Borrowing() {
   if (number_ == 0 || !is_finished) return;
   const std::lock_guard lock{owner_->mutex()};
   owner_->give_back(number_);
+}
+
+std::vector<BorrowingPtr> Borrowing::all_on(int device) {
+  auto& all = immortal<Borrowings>();
+  std::vector<BorrowingPtr> found;  // Any that end do so after the lock.
+  {
+    const std::lock_guard lock{all.mutex};
+    found.reserve(all.by_handle.size());
+    for (const auto& [key, borrowing] : all.by_handle) found.push_back(borrowing.lock());
+  }
+  std::erase_if(found,
+                [&](const auto& each) { return !each || each->context().device() != device; });
+  return found;
 }
 
 BorrowingPtr Borrowing::around(Address address) {

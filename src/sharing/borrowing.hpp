@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <mutex>
 
 #include "driver/context.hpp"
 #include "driver/virtual_memory.hpp"
@@ -17,9 +18,9 @@ using BorrowingPtr = std::shared_ptr<const Borrowing>;
 /// One lent block, mapped for one context.
 class Borrowing {
  public:
-  /// The one that the handle has in that context, if there is one. `peers` get access too.
-  static BorrowingPtr open(const LoanHandle& handle, const ContextPtr& context,
-                           const std::vector<ContextPtr>& peers);
+  /// The one that the handle has in that context, if there is one.
+  static BorrowingPtr open(const LoanHandle& handle, const ContextPtr& context);
+  static std::vector<BorrowingPtr> all_on(int device);
   /// The one whose pages the address lies in, or null. It knows none that the driver has opened.
   static BorrowingPtr around(Address address);
 
@@ -34,22 +35,28 @@ class Borrowing {
   /// Waits for the contexts that have access, unmaps, and only then tells the owner.
   ~Borrowing();
 
+  /// Lets these whole contexts reach it too. One that is no peer of the owner's device goes
+  /// without.
+  void open_to(const std::vector<ContextPtr>& peers) const;
+
   [[nodiscard]] Range block() const noexcept { return block_; }
-  [[nodiscard]] const DriverContext& context() const noexcept { return *contexts_.front(); }
+  [[nodiscard]] const DriverContext& context() const noexcept { return *context_; }
   /// Tells it from every other block that this process has had at its address.
   [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
 
  private:
-  explicit Borrowing(std::vector<ContextPtr> contexts);
+  explicit Borrowing(const ContextPtr& context);
 
   void borrow(const LoanAddress& address);
   void map_pages(std::size_t count, Bytes bytes);
   void open_whole(const CUipcMemHandle& handle);
 
-  std::vector<ContextPtr> contexts_;
+  const ContextPtr context_;
+  mutable std::mutex mutex_;               // A leaf, which guards the next.
+  mutable std::vector<ContextPtr> users_;  // The context and its peers.
   std::uint64_t id_;
   Range block_;
-  bool is_whole_ = false;
+  Address whole_ = 0;  // Where the driver has opened its allocation, if it has.
   std::shared_ptr<OwnerLink> owner_;
   std::uint64_t number_ = 0;
   std::unique_ptr<Reservation> addresses_;

@@ -15,7 +15,7 @@ namespace {
 struct OfferedBlock {
   const PoolCore* pool = nullptr;  ///< Only compared, since it may have closed.
   BlockRef block;
-  std::optional<CUipcMemHandle> whole;
+  std::optional<WholeAllocation> whole;
   std::shared_ptr<const Loan> until_freed;  ///< With that term, all borrowers share this one.
 };
 
@@ -114,7 +114,8 @@ std::string Lender::open(std::uint64_t number, const Token& token) {
   const std::vector<HeldPage>& pages = loan->pages();
   std::vector<std::uint64_t> numbers{loan->bytes().size(), 0, pages.size(), 0};
   if (offered.whole) {
-    const auto words = std::bit_cast<std::array<std::uint64_t, 8>>(*offered.whole);
+    const auto words = std::bit_cast<std::array<std::uint64_t, 8>>(offered.whole->handle);
+    numbers[1] = offered.whole->offset;
     numbers.insert(numbers.end(), words.begin(), words.end());
   } else {
     numbers[1] = loan->bytes().begin - pages.front().range.begin;

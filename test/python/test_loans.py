@@ -48,6 +48,38 @@ def test_a_borrower_shares_a_block_until_it_gives_it_back(card, backing):
     )
 
 
+@pytest.mark.simulated
+@pytest.mark.skipif(not support.RUNTIME.exists(), reason="built without the CUDA runtime")
+@pytest.mark.parametrize("steps", ["enable(); block = borrow()", "block = borrow(); enable()"])
+def test_a_peer_reaches_a_borrowed_block_whenever_it_was_enabled(card, steps):
+    borrower = f"""
+        import sys, millpond
+        def enable():
+            support.enter_context(1)
+            support.call("cuCtxEnablePeerAccess", support.make("cuDevicePrimaryCtxRetain", 0), 0)
+        def borrow():
+            return millpond.Borrowed(bytes.fromhex(sys.argv[1]), 0)
+        support.runtime().simulate_devices(2)
+        {steps}
+        support.enter_context(1)
+        support.fill(block.address, block.size, 8, 0)
+        block.close()
+        assert support.runtime().simulated_violations() == b""
+        """
+    python(
+        f"""
+        import millpond, sys, textwrap
+        support.enter_context()
+        block = millpond._native.allocate(3 << 20, 0, 0, None)
+        code = "import support; support.prepare()" + textwrap.dedent({borrower!r})
+        support.run(sys.executable, "-c", code, millpond.lend(block.address).hex())
+        assert support.words_in(block.address, 3 << 20) == {{8}}
+        """,
+        before=under_millpond_run(),
+        **card,
+    )
+
+
 def test_what_cannot_be_lent_or_borrowed_says_why():
     support.enter_context()
     block = millpond._native.allocate(MIB, 0, 0, None)

@@ -54,6 +54,19 @@ CONTRACT_TEST("both ends see each other's writes, through every interface") {
   CHECK(here.read("errors").empty());
 }
 
+CONTRACT_TEST("a borrower gets an aligned block, and not the padding before it") {
+  const Neighbourhood here;
+  const Neighbour owner{here, "--conf backing=direct"};
+  const Neighbour borrower{here};
+  REQUIRE(owner("make 768") == "ok");
+  REQUIRE(owner("make-aligned 65536") == "ok");
+  REQUIRE(owner("write 7") == "ok");
+  REQUIRE(borrower("borrow " + owner("lend")) == "ok");
+  CHECK(borrower("read") == "7");
+  CHECK(borrower("give-back") == "ok");
+  CHECK(here.read("errors").empty());
+}
+
 CONTRACT_TEST("a handle that is opened twice gives one address, and needs two closes") {
   const Neighbourhood here;
   const Neighbour owner{here};

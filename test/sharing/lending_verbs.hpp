@@ -26,6 +26,7 @@ class LendingVerbs {
     const CurrentContext current{gpu_};
     if (verb == "via") return via_ = word, "ok";
     if (verb == "make") return make(std::stoul(word));
+    if (verb == "make-aligned") return make_aligned(std::stoul(word));
     if (verb == "free") return must(cuMemFree(take_newest().address));
     if (verb == "lend") return lend();
     if (verb == "borrow") return borrow(word);
@@ -71,6 +72,12 @@ class LendingVerbs {
     CUdeviceptr address = 0;
     must(cuMemAlloc(&address, size));
     blocks_.push_back({address, size});
+    return "ok";
+  }
+
+  /// As large as its alignment.
+  std::string make_aligned(std::size_t size) {
+    blocks_.push_back({default_pool(0).allocate(size, Alignment{size}).device_ptr(), size});
     return "ok";
   }
 
