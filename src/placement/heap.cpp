@@ -164,10 +164,9 @@ Placement Heap::placement_of(Index index) const noexcept {
   return placement;
 }
 
-Request Heap::shortfall(Request request) const noexcept {
+Request Heap::shortfall(Request request, bool exactly) const noexcept {
   if (!suits_slab(request)) {
-    // With no slabs, small blocks would each be a miss.
-    const bool in_bulk = carving_ == Carving::split && !small_tiers_;
+    const bool in_bulk = !exactly && carving_ == Carving::split && !small_tiers_;
     const Bytes least = in_bulk ? std::min(extents_.owned_bytes(), Buddy::kLargestRegion) : 0;
     return {std::max(in_grains(request).size, least), request.alignment};
   }

@@ -112,7 +112,8 @@ class Heap {
   }
 
   /// The least range whose addition, in a zone that suits it, makes `request` succeed.
-  [[nodiscard]] Request shortfall(Request request) const noexcept;
+  /// Unless `exactly`, a heap with no slabs asks for more, or its small blocks would each miss.
+  [[nodiscard]] Request shortfall(Request request, bool exactly = false) const noexcept;
 
   void add(Range range, Stamp stamp) {
     note(stamp);

@@ -133,6 +133,7 @@ Outcome Miss::by_trading(Outcome outcome) {
 bool Miss::from_anywhere(Outstanding& outstanding) {
   if (store_.backing().granule() == 0 || want_.block || cache_.rules().shareable) return false;
   anywhere_ = true;
+  search_.need = cache_.heap().shortfall({added_, want_.request.alignment}, true);
   undrain(store_, cache_);
   if (from_own() || from_shared()) return true;
   for (const Zone zone : kZones) {
