@@ -82,7 +82,7 @@ class PoolCore {
 
   Bytes trim(Bytes keep) {
     const Deadline end = deadline();
-    allocations_.released_pools().end(end);
+    if (keep == 0) allocations_.released_pools().end(end);
     return trimmer_.trim(keep, end);
   }
   /// Frees every block and trims. False while memory is still held.
@@ -127,7 +127,7 @@ class PoolCore {
 
   void after_free() {
     if (!settings_.cache) [[unlikely]]
-      trim(0);
+      trimmer_.trim(0, deadline());
   }
 
   void allocate_slowly(Request request, Holder holder, const Attachment& stream,

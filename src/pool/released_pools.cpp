@@ -1,9 +1,17 @@
 // Ending released private pools once the device has passed.
 #include "pool/released_pools.hpp"
 
+#include <algorithm>
+
 #include "base/process.hpp"
 
 namespace millpond::detail {
+namespace {
+
+// The wait takes time even on an idle device, which max_wait=0 is not meant to forbid.
+constexpr std::chrono::milliseconds kLeastWait{100};
+
+}  // namespace
 
 void ReleasedPools::add(const ScopePtr& scope) {
   const std::lock_guard lock{mutex_};
@@ -21,7 +29,7 @@ void ReleasedPools::end(Deadline deadline) {
     last = added_;
   }
   const WithoutHostLock unlocked;
-  deadline = allowing_a_release(deadline);
+  deadline = std::max(deadline, Deadline::clock::now() + kLeastWait);
   for (const ContextPtr& context : binding_.contexts_with_access()) {
     if (!context->is_green() && !wait_for_context(context, deadline)) return;
   }

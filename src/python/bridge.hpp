@@ -118,7 +118,7 @@ void begin_capture(const Pool& pool);
 void end_captures(const Pool& restorable);
 /// What a Segment calls it. 0 is no private pool.
 [[nodiscard]] std::uint64_t scope_of(const Pool& pool) noexcept;
-/// Says that its graphs will not be launched again. A trim, or an allocation that finds no room,
+/// Says that its graphs will not be launched again. A trim to zero, or an allocation with no room,
 /// then waits for the device and ends it, even if they live.
 void note_released(const Pool& private_pool);
 /// Does that now.
@@ -144,7 +144,7 @@ void read_paused(std::uint64_t address, std::span<std::byte> into);
 
 /// False if a region has nothing to do with what this thread allocates from the pool.
 [[nodiscard]] bool involves_region(const Pool& pool) noexcept;
-/// Whether this thread has stepped outside, in a capture that has tied the pool to a region.
+/// Whether this thread is in no region, in a capture that has tied the pool to one.
 [[nodiscard]] bool is_outside_in_capture(const Pool& pool, CUstream_st* stream);
 /// Whether PyTorch is making a cuBLAS workspace or a generator's state. It reads the stack.
 [[nodiscard]] bool is_pytorch_keeping();

@@ -139,8 +139,7 @@ CONTRACT_TEST("a released pool ends although its graph lives, but not while that
   CHECK(parent.stats().pinned_bytes >= 40 * kMiB);
   gate.open();
   stream.synchronize();
-  bridge::end_released_pools(parent);
-  CHECK(parent.stats().pinned_bytes == 0);
+  CHECK(eventually([&] { return parent.trim(), parent.stats().pinned_bytes == 0; }));
   validate(parent);
 }
 
@@ -159,6 +158,17 @@ TEST_CASE("a released pool serves every thread before any block fails or overflo
   }
   CHECK(parent.stats().overflows == 0);
   CHECK(parent.stats().failed_allocations == 0);
+  validate(parent);
+}
+
+CONTRACT_TEST("at the limit, a small block of a pool with no slabs needs only its own bytes") {
+  const Rig rig;
+  const Pool parent = rig.pool("limit=64MiB");
+  const Pool pool = bridge::make_restorable(parent);
+  const Stream stream{rig.gpu};
+  CHECK(pool.allocate(4 * kMiB, stream));
+  CHECK(parent.allocate(59 * kMiB, stream));
+  CHECK(pool.allocate(8, stream));
   validate(parent);
 }
 
