@@ -73,6 +73,16 @@ void Scope::set_region(MarkPtr region) {
   region_ = std::move(region);
 }
 
+Scope::CaptureInRegion Scope::capture_in_region() const {
+  const std::lock_guard lock{mutex_};
+  return capture_in_region_;
+}
+
+void Scope::set_capture_in_region(CaptureInRegion capture) {
+  const std::lock_guard lock{mutex_};
+  capture_in_region_ = std::move(capture);
+}
+
 const Scope& Scopes::main() { return immortal<LastingScopes>().main; }
 
 const ScopePtr& Scopes::shareable() { return immortal<LastingScopes>().shareable; }

@@ -79,6 +79,7 @@ class Scope {
   static void keep_for(const std::shared_ptr<Scope>& scope, const Capture& capture);
   /// Its graphs stop being owners. None of them may be running, or run again.
   void disown_graphs() noexcept;
+  [[nodiscard]] bool has_served_a_graph() const noexcept { return last_capture_ != 0; }
   /// Whether all its blocks were allocated in that capture.
   [[nodiscard]] bool is_only_for(const Capture& capture) const noexcept {
     return rules_.one_graph && last_capture_ == capture.id;
@@ -95,7 +96,12 @@ class Scope {
     return has_region_.load(std::memory_order_relaxed);
   }
   /// For a private pool: the last capture that allocated from it inside its region.
-  std::atomic<std::uint64_t> capture_in_region{0};
+  struct CaptureInRegion {
+    std::uint64_t id = 0;
+    std::weak_ptr<void> stay;  ///< Expires when the thread that did so leaves the region.
+  };
+  [[nodiscard]] CaptureInRegion capture_in_region() const;
+  void set_capture_in_region(CaptureInRegion capture);
 
  private:
   const ScopeId id_;
@@ -107,6 +113,7 @@ class Scope {
   std::list<End> end_;                          // One, made ahead so that ending cannot fail.
   std::weak_ptr<std::shared_ptr<Scope>> graphs_share_;  // They all own it through this one pointer.
   MarkPtr region_;
+  CaptureInRegion capture_in_region_;
   std::atomic<bool> has_region_{false};
 };
 

@@ -18,7 +18,12 @@ constexpr Bytes kSmallestGapSkipped = 128 * kKiB;
 constexpr std::chrono::seconds kLeastForAliases{1};
 
 /// Needs the cache's lock. A freed block that has not come back counts: a graph may still use it.
-void list_blocks(StreamCache& cache, std::vector<Range>& blocks) {
+void list_blocks(StreamCache& cache, bool has_served_a_graph, std::vector<Range>& blocks) {
+  // torch.compile frees a graph's outputs, and gives the program tensors that point at those bytes.
+  if (cache.rules().restorable && has_served_a_graph) {
+    for (const Range& run : cache.heap().extents().runs()) blocks.push_back(run);
+    return;
+  }
   const Records& records = cache.heap().records();
   for (Index index = 0; index < records.capacity(); ++index) {
     const Record& record = records[index];
@@ -90,10 +95,11 @@ std::vector<Range> FrozenCaches::choose_pages() {
     collect_ranges(lock, kAll);
     for (const CachePtr& cache : caches_) {
       collect_blocks(lock, *cache, kAll);
+      const ScopePtr scope = cache->scope();
       const std::lock_guard cache_lock{*cache};
       for (const Range& run : cache->heap().extents().runs())
         store.backing().list_pages(run, pages_);
-      list_blocks(*cache, blocks);
+      list_blocks(*cache, scope && scope->has_served_a_graph(), blocks);
     }
   }
   return bytes_to_copy(merged(std::move(blocks)), merged({pages_.begin(), pages_.end()}));

@@ -46,11 +46,10 @@ void tie_private_pool(Store& store, Scope& scope, const MarkPtr& here, std::uint
   if (here && !scope.has_region() && scope.caches().empty()) scope.set_region(here);
   const MarkPtr own = scope.region();
   if (own == here) {
-    scope.capture_in_region = capture;
+    if (own && capture != 0) scope.set_capture_in_region({capture, t_innermost_entry->life});
     return;
   }
-  // Other threads join a capture without entering its region, as PyTorch's backward pass does.
-  if (own && capture != 0 && scope.capture_in_region == capture) return;
+  if (own && has_joined_a_stay(scope, capture)) return;
   if (own) untie(store, scope, *own);
   if (static std::atomic<bool> said{false}; !said.exchange(true)) {
     warn(text("a private pool is used both inside and outside region {}, so no pause will free it",
@@ -78,7 +77,15 @@ bool leave_region(RegionEntry* entry) noexcept {
 
 RegionEntry* innermost_entry() noexcept { return t_innermost_entry; }
 
-bool is_in_a_region() noexcept { return t_innermost_entry != nullptr && t_innermost_entry->region; }
+bool is_in_a_region() noexcept {
+  drop_abandoned_entries();
+  return t_innermost_entry != nullptr && t_innermost_entry->region;
+}
+
+bool has_joined_a_stay(const Scope& scope, std::uint64_t capture) {
+  const auto [id, stay] = scope.capture_in_region();
+  return t_innermost_entry == nullptr && id == capture && !stay.expired();
+}
 
 ScopePtr scope_in_region(Store& store, const ScopePtr& given, std::uint64_t capture) {
   if (given && given->rules().shareable) return given;

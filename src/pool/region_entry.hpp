@@ -18,6 +18,7 @@ struct RegionEntry {
   bool is_from_c = false;
   /// How another thread ends the stay. The entry's own thread may then delete it at any time.
   std::atomic<bool> is_abandoned{false};
+  const std::shared_ptr<void> life = std::make_shared<char>();  ///< For others to see it end.
 };
 
 /// The result is this thread's innermost entry, until it is given to leave_region.
@@ -27,6 +28,9 @@ bool leave_region(RegionEntry* entry) noexcept;
 /// Null if this thread has none.
 RegionEntry* innermost_entry() noexcept;
 bool is_in_a_region() noexcept;
+/// Whether this thread counts as inside the private pool's region without having entered it. That
+/// is so while it works for a capture whose own thread is inside, as PyTorch's backward pass does.
+bool has_joined_a_stay(const Scope& scope, std::uint64_t capture);
 
 inline std::atomic<bool> g_regions_in_use{false};
 

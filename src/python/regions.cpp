@@ -101,10 +101,10 @@ bool involves_region(const Pool& pool) noexcept {
 
 bool is_outside_in_capture(const Pool& pool, CUstream_st* stream) {
   const auto& [core, scope] = Access::inside(pool);
-  const RegionEntry* entry = innermost_entry();
-  if (entry == nullptr || entry->region || !scope || !scope->has_region()) return false;
+  if (is_in_a_region() || !scope || !scope->has_region()) return false;
   const std::optional<Capture> capture = Caller{stream, core->binding().handle()}.capture();
-  return capture && capture->id == scope->capture_in_region;
+  return capture && capture->id == scope->capture_in_region().id &&
+         !has_joined_a_stay(*scope, capture->id);
 }
 
 bool is_pytorch_keeping() { return immortal<PyTorchKeeping>().is_on_stack(); }

@@ -268,6 +268,30 @@ TEST_CASE("a private pool that is also used outside its region is not paused wit
   CHECK(contains(warnings.lines[0], "inside and outside region 'cache'"));
 }
 
+TEST_CASE("another thread of a capture is in its region only while the capturing one is") {
+  const Rig rig;
+  const Warnings warnings;
+  const Pool pool = rig.pool();
+  const Pool own = pool.make_private();
+  const Stream stream{rig.gpu};
+  const NamedRegion region{pool, "graph", Contents::discard};
+  const auto allocate = [&] { static_cast<void>(own.allocate(kMiB, stream)); };
+  Graph graph{stream, CU_STREAM_CAPTURE_MODE_RELAXED};
+  {
+    const auto inside = region.enter();
+    allocate();
+    std::thread{allocate}.join();
+  }
+  Bytes paused = 0;
+  SUBCASE("nothing afterwards") { paused = 2 * kMiB; }
+  SUBCASE("the same thread afterwards") { allocate(); }
+  SUBCASE("another afterwards") { std::thread{allocate}.join(); }
+  REQUIRE(graph.end());
+  region.pause();
+  CHECK(pool.stats().paused_bytes == paused);
+  region.resume();
+}
+
 TEST_CASE("a stay is one thread's, concerns one pool, and the innermost wins") {
   const Rig rig;
   const Pool pool = rig.pool();

@@ -96,6 +96,19 @@ def test_generators_may_leave_in_any_order_and_on_any_thread():
     assert (blocks_in("second"), blocks_in(None)) == (1, 1)
 
 
+def test_a_step_outside_that_another_thread_ends_leaves_this_one_in_its_region():
+    def step_outside():
+        with millpond.outside():
+            yield
+
+    with millpond.region("stayed"):
+        next(step := step_outside())
+        (closer := threading.Thread(target=step.close)).start()
+        closer.join()
+        _held = block()
+    assert blocks_in("stayed") == 1
+
+
 def test_one_object_may_be_entered_again_and_by_two_threads():
     again, entered, left = millpond.region("again"), threading.Event(), threading.Event()
 

@@ -77,6 +77,30 @@ def test_a_graph_and_its_pool_come_back(torch, name, is_outermost):
     assert words_in(lasting.data_ptr(), 4 * MIB) == {3}
 
 
+def test_what_a_capture_allocates_after_it_has_left_the_region_stays(torch, name):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with millpond.region(name, keep=False):
+            _inside = block(torch, 8 * MIB)
+        after = block(torch, 4 * MIB)
+        fill(after.data_ptr(), 4 * MIB, 7, torch.cuda.current_stream().cuda_stream)
+    graph.replay()
+    millpond.pause(name)
+    assert millpond.stats().paused_bytes == 8 * MIB
+    assert words_in(after.data_ptr(), 4 * MIB) == {7}
+
+
+def test_a_pause_keeps_an_output_that_a_graph_has_freed(torch, name):
+    graph = torch.cuda.CUDAGraph()
+    with millpond.region(name), torch.cuda.graph(graph):
+        address = scribble(torch, 8 * MIB)
+    graph.replay()
+    millpond.pause(name)
+    torch.cuda.empty_cache()  # An idle page may have the same words.
+    millpond.resume(name)
+    assert words_in(address, 8 * MIB) == {1}
+
+
 @pytest.mark.parametrize("is_captured", [False, True])
 def test_the_workspace_of_cublas_stays_outside(torch, name, is_captured, capfd):
     torch.cuda.current_blas_handle()
