@@ -97,7 +97,9 @@ void release_without_waiting(const Pool& pool, std::size_t bytes) {
 }
 
 Stream attach_in_group(const Context& context, CUstream_st* handle) {
-  const Stream plain = Stream::attach(context, handle);
+  // The program may have made the stream in a context of its own.
+  const bool is_default = BareStream{handle}.native_handle() == CU_STREAM_LEGACY;
+  const Stream plain = Stream::attach(is_default ? context : Context{context_of(handle)}, handle);
   return Access::wrap(std::make_shared<const Attachment>(Access::share(plain)));
 }
 
@@ -131,21 +133,24 @@ void set_host_lock(void* (*release)(), void (*restore)(void* released)) {
   g_host_lock = &lock;
 }
 
-bool is_replaced_by_green(const Stream& legacy) {
+bool is_replaced(const Stream& legacy) {
   const Attachment& attachment = Access::inside(legacy);
-  return !attachment.context()->is_current() && is_alive(legacy) && attachment.green_in_its_place();
+  if (!attachment.is_legacy() || attachment.context()->is_current()) return false;
+  CUdevice device = 0;
+  return api().cuCtxGetDevice(&device) == CUDA_SUCCESS &&
+         device == attachment.context()->device() && is_alive(legacy);
 }
 
 Block allocate_unless_replaced(const Pool& pool, std::size_t bytes, const Stream& stream,
                                Alignment alignment) {
   require_original_process();
   const Attachment& attachment = Access::inside(stream);
-  // A replaced stream is not ordinary, so the one driver call of a hit answers both questions.
-  const bool is_ordinary = attachment.is_ordinary();
+  // For the legacy stream, the one driver call of a hit answers both questions.
+  const bool is_here = attachment.is_legacy() && attachment.context()->is_current();
   Block block = Access::null_block(alignment);
-  if (bytes != 0 && (is_ordinary || !attachment.green_in_its_place())) [[likely]] {
+  if (bytes != 0 && (is_here || !is_replaced(stream))) [[likely]] {
     core_of(pool).allocate({bytes, block.alignment().bytes()}, Holder::caller, attachment,
-                           Access::inside(pool).scope, block, is_ordinary);
+                           Access::inside(pool).scope, block, is_here);
   }
   return block;
 }
@@ -154,9 +159,9 @@ void deallocate_on_null_handle(const Pool& pool, const Block& block, const Strea
                                bool was_replaced) {
   if (!block || in_forked_child()) return;
   try {
-    if (is_replaced_by_green(legacy)) [[unlikely]]
+    if (is_replaced(legacy)) [[unlikely]]
       return pool.deallocate(block, BareStream{CU_STREAM_LEGACY});
-    // The block's green context may be gone, or current on another thread, so it is not touched.
+    // The block's context may be gone, or current on another thread, so it is not touched.
     // Its stream is fenced by the next call in that context, or else with the whole device.
     if (was_replaced) [[unlikely]]
       record_stream(pool, block, legacy);

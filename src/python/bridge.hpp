@@ -60,9 +60,9 @@ void release_without_waiting(const Pool& pool, std::size_t bytes);
 
 // Streams.
 
-/// Like Stream::attach. What is freed on it serves it at once, but leaves it only after every
-/// stream that was attached in this way has passed the free; PyTorch's and CuPy's users count on
-/// that.
+/// Like Stream::attach, but only the null handle need be of `context`. What is freed on it serves
+/// it at once, but leaves it only after every stream that was attached in this way has passed the
+/// free; PyTorch's and CuPy's users count on that.
 [[nodiscard]] Stream attach_in_group(const Context& context, CUstream_st* handle);
 /// The same, kept for good: for a handle that is never destroyed.
 [[nodiscard]] const Stream& keep_in_group(const Context& context, CUstream_st* handle);
@@ -80,12 +80,13 @@ void record_stream(const Pool& pool, const Block& block, BareStream stream);
 /// `release` lets go of the interpreter's lock before a wait; if it returns null, it had none.
 void set_host_lock(void* (*release)(), void (*restore)(void* released));
 
-// The null handle. It names the legacy stream, unless a green context is current on the calling
-// thread: then it names that context's default stream, and the two are unordered. Only such a
-// thread can fence that stream, so it stays bare; as a member it would hold up its whole group.
+// The null handle. It names the legacy stream, unless another context of the device, such as a
+// green one, is current on the calling thread: then it names that context's default stream, and the
+// two are unordered. Only such a thread can fence that stream, so it stays bare; as a member it
+// would hold up its whole group.
 
 /// Whether `legacy` is not what the null handle names on this thread.
-[[nodiscard]] bool is_replaced_by_green(const Stream& legacy);
+[[nodiscard]] bool is_replaced(const Stream& legacy);
 /// Like Pool::allocate and as quick, but returns a null block if `stream` is replaced.
 [[nodiscard]] Block allocate_unless_replaced(const Pool& pool, std::size_t bytes,
                                              const Stream& stream, Alignment alignment);

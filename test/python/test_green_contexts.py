@@ -1,4 +1,4 @@
-"""The null handle names another stream while a green context is current."""
+"""The null handle names another stream while a green context, or any other, is current."""
 
 import contextlib
 import threading
@@ -236,3 +236,27 @@ def test_pytorchs_own_green_context_with_kernels():
         torch.cuda.synchronize()
         assert [each.item() for each in sums] == [step * count for step in range(1, 13)] * 2
         """)
+
+
+def test_in_a_context_of_the_programs_own_a_trim_waits_for_that_ones_streams():
+    python(
+        """
+        import millpond
+        from millpond import _native
+        from support import MIB, fill, gate
+        support.enter_context()
+        _native.allocate(MIB, 0, 0, None)
+        support.make("cuCtxCreate_v2", 0, 0)
+        for handle, owner in [(0, None), (support.new_stream(), object())]:
+            memory = _native.allocate(64 * MIB, 0, handle, owner)
+            fill(memory.address, 64 * MIB, 1, handle)  # The first may wait, so not at a gate.
+            with gate(handle):
+                fill(memory.address, 64 * MIB, 2, handle)
+                del memory
+                millpond.trim()
+                assert millpond.stats().held_bytes >= 64 * MIB
+            millpond.trim()
+            assert millpond.stats().held_bytes < 64 * MIB
+        """,
+        MILLPOND_CONF="max_wait=500ms",
+    )

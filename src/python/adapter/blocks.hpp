@@ -169,8 +169,8 @@ class Blocks {
     }
     const Streams& streams = device(stream.device_index()).streams;
     if (stream.device_index() == allocation->device && stream.stream() == allocation->stream) {
-      // In or out of a green context, the null handle may name another stream than it did.
-      if (stream.stream() != nullptr || (allocation->in_group && !streams.is_in_green_context()))
+      // After a change of context, the null handle may name another stream than it did.
+      if (stream.stream() != nullptr || (allocation->in_group && !streams.is_in_other_context()))
         return;
     }
     const Pool& pool = device(allocation->device).pool;
@@ -233,7 +233,7 @@ class Blocks {
       try {
         if (const Stream* attached = on.streams.attached_here(*current)) {
           if (!allocation.in_group) bridge::record_stream(on.pool, block, *attached);
-        } else if (null_handle && (!allocation.in_group || on.streams.is_in_green_context())) {
+        } else if (null_handle && (!allocation.in_group || on.streams.is_in_other_context())) {
           // A free fences only one bare stream, and the null handle's must be the one.
           bridge::record_stream(on.pool, block, BareStream{*current});
         } else {

@@ -40,9 +40,9 @@ class Streams {
       : context_{context}, legacy_{bridge::attach_in_group(context, nullptr)} {}
 
   [[nodiscard]] const Stream& legacy() const { return legacy_; }
-  [[nodiscard]] bool is_in_green_context() const { return bridge::is_replaced_by_green(legacy_); }
+  [[nodiscard]] bool is_in_other_context() const { return bridge::is_replaced(legacy_); }
 
-  /// Null if the handle must be treated as bare. It does not look for a green context, which an
+  /// Null if the handle must be treated as bare. It does not look for another context, which an
   /// allocation learns of at no cost from bridge::allocate_unless_replaced.
   [[nodiscard]] const Stream* attached(cudaStream_t handle, bool is_own) const {
     if (handle == nullptr) return &legacy_;
@@ -52,7 +52,7 @@ class Streams {
 
   /// The stream that this thread's work for `stream` goes to. Null if it must be treated as bare.
   [[nodiscard]] const Stream* attached_here(const c10::cuda::CUDAStream& stream) const {
-    if (stream.stream() == nullptr && is_in_green_context()) return nullptr;
+    if (stream.stream() == nullptr && is_in_other_context()) return nullptr;
     return attached(stream, is_own(stream));
   }
 
