@@ -1,6 +1,8 @@
 // Blocks for Numba, whose frees name no stream and so need a fence over the whole context.
 #include <dlfcn.h>
 
+#include <algorithm>
+
 #include "api/defaults.hpp"
 #include "python/bridge.hpp"
 
@@ -35,6 +37,15 @@ bool hooks_see_captures() {
   return answer;
 }
 
+/// A stream of any device that can reach the pool may be using a block.
+std::vector<TimelinePtr> everyone_on_peers(PoolCore& pool) {
+  std::vector<TimelinePtr> timelines;
+  for (const ContextPtr& peer : pool.binding().peers()) {
+    if (!peer->gone()) timelines.push_back(unknown_timeline(*peer));
+  }
+  return timelines;
+}
+
 }  // namespace
 
 StreamlessBlock allocate_streamless(const Pool& pool, std::size_t bytes, bool may_wait) {
@@ -45,7 +56,10 @@ StreamlessBlock allocate_streamless(const Pool& pool, std::size_t bytes, bool ma
                    (backlog.frees >= kManyFrees && backlog.bytes >= kWorthAWait))) {
     backlog.frees = 0;
     backlog.bytes = 0;
-    core.observer().wait_for_context_of(everyone, core.deadline());
+    const Deadline end = core.deadline();
+    core.observer().wait_for_context_of(everyone, end);
+    for (const TimelinePtr& peer : everyone_on_peers(core))
+      core.observer().wait_for_context_of(peer, end);
   }
   return {pool.allocate(bytes, usual_alignment(pool)), everyone};
 }
@@ -53,8 +67,12 @@ StreamlessBlock allocate_streamless(const Pool& pool, std::size_t bytes, bool ma
 void deallocate(const Pool& pool, const StreamlessBlock& block) {
   if (!block.block || in_forked_child()) return;
   PoolCore& core = *Access::inside(pool).core;
+  const std::vector<TimelinePtr> peers = everyone_on_peers(core);
+  for (const TimelinePtr& peer : peers)
+    core.frees().record_stream(Access::ref(block.block), Caller{peer});
   core.deallocate_after(Access::ref(block.block), block.everyone);
-  if (hooks_see_captures() && try_fence_context(*block.everyone)) return;
+  const auto fence = [](const TimelinePtr& everyone) { return try_fence_context(*everyone); };
+  if (hooks_see_captures() && fence(block.everyone) && std::ranges::all_of(peers, fence)) return;
   Backlog& backlog = backlog_of(core);
   ++backlog.frees;
   backlog.bytes += block.block.size() + block.block.wasted_bytes();

@@ -160,6 +160,19 @@ def test_numba_loops_hold_little_and_views_keep_their_array(numba, installed):
     assert numba.device_array(0).size == 0
 
 
+def test_numbas_close_gives_the_card_back():
+    python("""
+        import millpond, numpy
+        vars(numpy).setdefault("row_stack", numpy.vstack)
+        millpond.install("numba")
+        from numba import cuda
+        array = cuda.device_array(1 << 30, "uint8")
+        cuda.close()
+        assert millpond.stats(0).held_bytes == 0
+        assert cuda.to_device(numpy.arange(3)).copy_to_host().tolist() == [0, 1, 2]
+    """)
+
+
 def test_numba_runs_out_clearly(numba, cap):
     from numba.cuda.cudadrv.driver import CudaAPIError
 

@@ -70,6 +70,27 @@ def test_a_free_with_no_stream_gets_a_fence_at_once_unless_a_capture_is_open():
     assert python(code, before=RUN).stdout == "0\nTrue\n"
 
 
+@pytest.mark.simulated
+@pytest.mark.skipif(not support.RUNTIME.exists(), reason="built without the CUDA runtime")
+def test_such_a_free_waits_for_the_peers_too():
+    code = """
+        from millpond import _native
+        from support import MIB, copy, enter_context, gate
+        support.runtime().simulate_devices(2)
+        enter_context(1)
+        source, target = (_native.allocate_for_any_stream(4 * MIB, each, True) for each in (0, 1))
+        address, stream = source.address, support.new_stream()
+        with gate(stream):
+            copy(target.address, address, 4 * MIB, stream)
+            enter_context(0)
+            source.free()
+            support.call("cuCtxSynchronize")
+            assert _native.allocate_for_any_stream(4 * MIB, 0, True).address != address
+            enter_context(1)
+        """
+    python(code, before=support.under_millpond_run())
+
+
 @pytest.mark.needs("torch")
 def test_an_unchanged_script_gets_the_pytorch_allocator():
     code = """

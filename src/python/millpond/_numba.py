@@ -58,6 +58,9 @@ def _manager() -> type:
             super().reset()
             for memory in list(self._live):
                 self._free(memory)
+            # Programs call cuda.close() to give the card back.
+            if self._device in _native.open_devices():
+                _native.release_cached(self._device)
 
         @contextlib.contextmanager
         def defer_cleanup(self) -> Iterator[None]:
