@@ -92,6 +92,7 @@ class MILLPOND_API RawBuffer {
 /// invalidates pointers, views and viewers, though work that is already enqueued with them is safe.
 ///
 /// Given a size or host values but no stream, it is ready for every stream when it has been made.
+/// One that is left uninitialized is ready only for the default stream.
 ///
 /// A copy is made on the source's stream and in its pool, unless it is given others. Assigning a
 /// copy keeps the target's; moving takes the source's along.

@@ -13,12 +13,14 @@ Address address_of(const DevicePtr& slice) { return detail::address_of(slice.as_
 /// Makes the box safe to use on that stream, and to drop right after.
 void join(const BoxState& box, const StreamUse& stream) {
   box.note_use(stream);
-  if (box.stream.is(stream)) return;
+  const bool is_own = box.stream.is(stream);
+  // A bare handle may by now be a new stream's, while the old one still has work.
+  if (is_own && stream.attached() != nullptr) return;
   // No event reaches into or out of a capture. A graph's launch is the user's to order.
   if (box.ready.event && box.ready.capture == stream.capture_id() && !box.context->gone()) {
     stream.wait_for(box.ready.event.get());
   }
-  record_use(*box.pool, box.block, stream);
+  if (!is_own) record_use(*box.pool, box.block, stream);
 }
 
 /// Runs a transfer on `stream`, or if that is null on the slice's own, to its end.

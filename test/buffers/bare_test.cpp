@@ -92,6 +92,21 @@ TEST_CASE("dropping never touches a bare handle, which may be dead by then") {
   CHECK(pool.stats().held_bytes == 0);
 }
 
+TEST_CASE("a box's transfer follows its construction, also on a new stream with the old handle") {
+  const Rig rig;
+  const std::vector<int> values(100, 7);
+  const BareStream first = Rig::make_bare();
+  const DeviceBox box{values, first, rig.pool()};
+  Rig::destroy(first);
+  const BareStream second = Rig::make_bare();
+  REQUIRE(second == first);
+  std::vector<int> back(100);
+  box.download(back, second);
+  Rig::synchronize(second);
+  CHECK(back == values);
+  Rig::destroy(second);
+}
+
 CONTRACT_TEST("another thread may drop what is on a per-thread stream, but not use it") {
   const Rig rig;
   const Pool pool = rig.pool();
