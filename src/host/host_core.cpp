@@ -146,16 +146,19 @@ void* HostCore::try_hard(const DriverContext& context, const HostRequest& reques
 /// context ends it. That may hold up launches, and so is put off until it could halve what is held.
 void HostCore::pass_unfenced(const HostRequest& request) {
   const HostBooks books = blocks_.books();
-  if (books.pending <= std::max(books.live.peak_bytes, request.size) || captures::any_open())
-    return;
+  const Bytes enough = std::max({books.live.peak_bytes, request.size, 2 * pending_at_failed_wait_});
+  if (books.pending <= enough || captures::any_open()) return;
   std::vector<Ticket> tickets = blocks_.awaited();
   std::erase_if(tickets, [](const Ticket& ticket) {
     const RelaxedCaptureMode relaxed;
     return ticket.timeline->is_attached() ||
            ticket.timeline->poll(ticket.stamp) != Progress::unfenced;
   });
-  if (wait_for({std::move(tickets), {}}, Until::all, Deadline::clock::now() + kPatienceForRelease))
-    blocks_.collect();
+  if (tickets.empty()) return;
+  const Deadline end = Deadline::clock::now() + kPatienceForRelease;
+  // On a busy device it would fail at every miss.
+  pending_at_failed_wait_ = wait_for({std::move(tickets), {}}, Until::all, end) ? 0 : books.pending;
+  blocks_.collect();
 }
 
 /// Segments cannot be joined, so idle ones that are too small give way to the larger one that is

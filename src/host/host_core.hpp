@@ -74,6 +74,7 @@ class HostCore {
   const std::shared_ptr<SegmentCounts> counts_ = std::make_shared<SegmentCounts>();
   std::atomic<std::uint64_t> failures_{0};
   std::atomic<std::uint64_t> left_to_driver_{0};
+  std::atomic<Bytes> pending_at_failed_wait_{0};  // That of pass_unfenced, or 0.
   std::mutex growth_mutex_;
 
   mutable std::mutex mutex_;  // A leaf, which guards what follows.

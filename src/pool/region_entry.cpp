@@ -26,6 +26,15 @@ RegionCore* region_here(Store& store) {
   return nullptr;
 }
 
+/// This thread's outermost stay in a region that it is in now.
+const RegionEntry& longest_stay_in(const MarkPtr& region) {
+  const RegionEntry* found = t_innermost_entry;
+  for (const RegionEntry* entry = found; entry != nullptr && entry->region; entry = entry->outer) {
+    if (entry->region->mark() == region) found = entry;
+  }
+  return *found;
+}
+
 void untie(Store& store, Scope& scope, const RegionMark& region) {
   // A pause closes the region before it takes this lock to list the caches.
   const StoreLock lock{store, Turn::none};
@@ -46,7 +55,7 @@ void tie_private_pool(Store& store, Scope& scope, const MarkPtr& here, std::uint
   if (here && !scope.has_region() && scope.caches().empty()) scope.set_region(here);
   const MarkPtr own = scope.region();
   if (own == here) {
-    if (own && capture != 0) scope.set_capture_in_region({capture, t_innermost_entry->life});
+    if (own && capture != 0) scope.set_capture_in_region({capture, longest_stay_in(own).life});
     return;
   }
   if (own && has_joined_a_stay(scope, capture)) return;

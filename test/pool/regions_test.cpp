@@ -279,7 +279,7 @@ TEST_CASE("another thread of a capture is in its region only while the capturing
   Graph graph{stream, CU_STREAM_CAPTURE_MODE_RELAXED};
   {
     const auto inside = region.enter();
-    allocate();
+    static_cast<void>(allocate_in(region, own, kMiB, stream));  // A stay inside that stay.
     std::thread{allocate}.join();
   }
   Bytes paused = 0;
