@@ -109,6 +109,7 @@ class PrivatePools {
   std::vector<Target> all() {
     std::vector<Target> found;
     const std::lock_guard lock{mutex_};
+    found.reserve(pools_.size());
     for (const auto& [id, entry] : pools_) found.push_back({id, entry.pool});
     return found;
   }
