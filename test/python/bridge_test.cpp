@@ -140,6 +140,8 @@ CONTRACT_TEST("a released pool ends although its graph lives, but not while that
   gate.open();
   stream.synchronize();
   CHECK(eventually([&] { return parent.trim(), parent.stats().pinned_bytes == 0; }));
+  parent.trim();
+  CHECK(parent.stats().held_bytes == 0);
   validate(parent);
 }
 
