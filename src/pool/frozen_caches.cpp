@@ -14,8 +14,6 @@ namespace {
 
 // A copy's call takes as long as this many bytes do, so smaller gaps between blocks are copied too.
 constexpr Bytes kSmallestGapSkipped = 128 * kKiB;
-// A fence takes time to pass even on an idle device, which max_wait=0 is not meant to forbid.
-constexpr std::chrono::seconds kLeastForAliases{1};
 
 /// Needs the cache's lock. A freed block that has not come back counts: a graph may still use it.
 void list_blocks(StreamCache& cache, bool has_served_a_graph, std::vector<Range>& blocks) {
@@ -86,8 +84,7 @@ std::vector<Range> FrozenCaches::choose_pages() {
   // pass.
   Outstanding aliases;
   StoreLock{store, Turn::none}->aliases().list_all(aliases.tickets, true);
-  wait_for(std::move(aliases), Until::all,
-           std::max(pool_.deadline(), Deadline::clock::now() + kLeastForAliases));
+  wait_for(std::move(aliases), Until::all, allowing_a_release(pool_.deadline()));
 
   std::vector<Range> blocks;
   {

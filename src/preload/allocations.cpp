@@ -106,14 +106,7 @@ CUresult free_plainly(const Located& block) {
 /// paused region, so the first one's reason is logged.
 template <typename Serve>
 [[gnu::always_inline]] inline CUresult as_allocator(Serve serve) noexcept {
-  return as_driver([&]() __attribute__((always_inline)) {
-    try {
-      return serve();
-    } catch (const Error& error) {
-      explain_once(error);
-      throw;
-    }
-  });
+  return as_driver(serve, explain_once);
 }
 
 /// False if it is the driver's to serve.

@@ -27,6 +27,19 @@ template <typename Serve>
   }
 }
 
+/// as_driver, but `explain` first sees a refusal, of which a status would say too little.
+template <typename Serve, typename Explain>
+[[gnu::always_inline]] inline CUresult as_driver(Serve serve, Explain explain) noexcept {
+  return as_driver([&]() __attribute__((always_inline)) {
+    try {
+      return serve();
+    } catch (const Error& error) {
+      explain(error);
+      throw;
+    }
+  });
+}
+
 /// Trims every default pool. True if there is one: even a trim that found nothing may have come
 /// just after another thread's.
 bool make_room() noexcept;

@@ -23,14 +23,7 @@ struct Transports : CallFilter {
 /// A driver's code says too little here, so the reason is logged too.
 template <typename Serve>
 CUresult with_reason(Serve serve) {
-  return as_driver([&] {
-    try {
-      return serve();
-    } catch (const Error& error) {
-      say(LogLevel::error, error.what());
-      throw;
-    }
-  });
+  return as_driver(serve, [](const Error& error) { say(LogLevel::error, error.what()); });
 }
 
 }  // namespace
