@@ -22,6 +22,7 @@ constexpr milliseconds kPatienceForRelease{10'000};
 // Processes are asked this many at a time, so that a low limit on descriptors leaves none out.
 constexpr std::size_t kMostAskedAtOnce = 64;
 constexpr std::size_t kLongestAnswer = 256 * kMiB;
+constexpr const char* kSilence = "it does not answer; is it stopped?";
 
 struct Conversation {
   Descriptor socket;  ///< Empty once it is over.
@@ -45,8 +46,7 @@ struct Conversation {
       deadline = last_deadline;
       if (Deadline::clock::now() >= deadline) break;
     }
-    if (Deadline::clock::now() >= deadline)
-      end({Message::Kind::refused, "it does not answer; is it stopped?"});
+    if (Deadline::clock::now() >= deadline) end({Message::Kind::refused, kSilence});
   }
 };
 
@@ -76,8 +76,11 @@ std::vector<Reply> ask_processes(const Message& question, milliseconds patience,
   const std::string own = own_socket_name();
   std::vector<Reply> replies;
   std::vector<Conversation> open;
+  std::size_t jammed = 0;
   for (const std::string& name : directory.socket_names()) {
-    Descriptor socket = name != own ? directory.connect_to(name) : Descriptor{};
+    if (name == own) continue;
+    auto [socket, is_jammed] = directory.connect_to(name);
+    jammed += is_jammed ? 1 : 0;
     // The kernel says who listens, so a process id that has come round again misleads nobody.
     // Another user's process gives a negative one, and is not asked.
     const int listener = socket ? peer_process(socket.get()) : -1;
@@ -87,6 +90,9 @@ std::vector<Reply> ask_processes(const Message& question, milliseconds patience,
     if (open.size() == kMostAskedAtOnce) finish_all(open, patience, replies);
   }
   finish_all(open, patience, replies);
+  // Their pids cannot be learnt, so any of them may be the one that was asked for.
+  if (!pid || replies.empty())
+    replies.insert(replies.end(), jammed, {0, {Message::Kind::refused, kSilence}});
   std::ranges::sort(replies, {}, &Reply::pid);
   return replies;
 }

@@ -10,7 +10,7 @@
 namespace millpond::detail {
 
 struct Reply {
-  int pid = 0;     ///< 0 if it is in another pid namespace.
+  int pid = 0;     ///< 0 if it is in another pid namespace, or takes no more calls.
   Message answer;  ///< Whole. Silence, like any other failure, is a refusal that says so.
 };
 

@@ -142,8 +142,11 @@ void Borrowing::open_to(const std::vector<ContextPtr>& peers) const {
 void Borrowing::open_whole(const CUipcMemHandle& handle) {
   const ContextScope scope{context().handle()};
   CUdeviceptr start = 0;
-  check(api().cuIpcOpenMemHandle(&start, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
-        "cuIpcOpenMemHandle");
+  const CUresult status =
+      api().cuIpcOpenMemHandle(&start, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+  if (status == CUDA_ERROR_INVALID_VALUE)
+    fail(ErrorCode::invalid_value, "cannot borrow the block: the handle names none that exists");
+  check(status, "cuIpcOpenMemHandle");
   whole_ = start;
   block_ = {start, start};
   std::size_t size = 0;

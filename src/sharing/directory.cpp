@@ -74,15 +74,20 @@ std::vector<std::string> RuntimeDirectory::socket_names() const {
   return names;
 }
 
-Descriptor RuntimeDirectory::connect_to(const std::string& name) const {
+RuntimeDirectory::Connection RuntimeDirectory::connect_to(const std::string& name) const {
   Descriptor result{socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
   if (!result) throw std::system_error{errno, std::generic_category(), "cannot make a socket"};
   const sockaddr_un address = address_of(name);
   if (connect(result.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    if (errno == ECONNREFUSED) unlinkat(descriptor(), name.c_str(), 0);
-    return Descriptor{};
+    const int error = errno;
+    if (error == ECONNREFUSED) unlinkat(descriptor(), name.c_str(), 0);
+    return {Descriptor{}, error == EAGAIN};
   }
-  return result;
+  return {std::move(result)};
+}
+
+void RuntimeDirectory::remove_dead_sockets() const {
+  for (const std::string& name : socket_names()) static_cast<void>(connect_to(name));
 }
 
 int peer_process(int socket) noexcept {

@@ -25,8 +25,15 @@ class MILLPOND_PRIVATE RuntimeDirectory {
 
   [[nodiscard]] sockaddr_un address_of(const std::string& name) const;
   [[nodiscard]] std::vector<std::string> socket_names() const;
-  /// Empty unless a process listens there. The socket of one that has died is removed.
-  [[nodiscard]] Descriptor connect_to(const std::string& name) const;
+
+  struct Connection {
+    Descriptor socket;       ///< Empty unless a process took the call.
+    bool is_jammed = false;  ///< It lives, but has left too many calls waiting to take another.
+  };
+  /// The socket of a process that has died is removed.
+  [[nodiscard]] Connection connect_to(const std::string& name) const;
+  /// Those that were left by a kill, an exec or an _exit.
+  void remove_dead_sockets() const;
 
  private:
   std::string path_;

@@ -31,9 +31,12 @@ constexpr std::size_t kMostBorrowers = 256;
 constexpr auto kPatienceForCaller = std::chrono::seconds{5};
 constexpr auto kLongestAnswerAtExit = std::chrono::seconds{10};
 constexpr int kPauseMs = 100;
+// A logout or a cleaner of old files may remove the socket of a job that runs on.
+constexpr int kSocketCheckMs = 3000;
 
 class Endpoint {
  public:
+  /// Listens, unless it does already. If the socket's file has gone, a new one gets the same name.
   std::uint64_t start();
   /// At exit, before the driver shuts down.
   void stop();
@@ -46,7 +49,10 @@ class Endpoint {
     EndpointClock::time_point deadline;
   };
 
-  void listen_for_ever(const OwnDescriptor& listener);
+  [[nodiscard]] bool has_socket() const noexcept {
+    return id_ != 0 && (access(path_.c_str(), F_OK) == 0 || errno != ENOENT);
+  }
+  void listen_until_replaced(const OwnDescriptor& listener, std::size_t number);
   void take_turn(int listener, std::list<Caller>& callers);
   void begin_answer(const Socket& socket, const Message& question);
   void answer_on(int socket, const Message& question);
@@ -56,23 +62,25 @@ class Endpoint {
   bool in_pools(Work work);
 
   std::atomic<std::uint64_t> id_{0};
+  std::string path_;  // Fixed once there is an id.
+  std::atomic<std::size_t> listeners_{0};
   std::atomic<std::size_t> answerers_{0};
   std::atomic<std::size_t> borrowers_{0};
 
   std::mutex mutex_;  // It guards the rest. Only that of the own descriptors is taken under it.
   std::condition_variable pools_left_;
-  std::string path_;
   std::size_t in_pools_ = 0;
   bool exiting_ = false;
 };
 
 std::uint64_t Endpoint::start() {
-  if (id_ != 0) return id_;
+  if (has_socket()) return id_;
   const std::lock_guard lock{mutex_};
-  if (id_ != 0) return id_;
+  if (has_socket() || exiting_) return id_;
   const RuntimeDirectory directory;
+  directory.remove_dead_sockets();
   std::random_device random;
-  const std::uint64_t id = std::uint64_t{random()} << 32U | random() | 1U;
+  const std::uint64_t id = id_ != 0 ? id_.load() : std::uint64_t{random()} << 32U | random() | 1U;
   const std::string name = socket_name_of(id);
   const std::string unready = name + ".new";
   const auto listener = std::make_shared<const OwnDescriptor>(
@@ -87,10 +95,13 @@ std::uint64_t Endpoint::start() {
     throw std::system_error{number < 0 ? EMFILE : errno, std::generic_category(),
                             "cannot listen in " + directory.path()};
   }
-  path_ = directory.path() + '/' + name;
-  // Registered after the driver's own handler, and so run before the driver shuts down.
-  if (std::atexit([] { immortal<Endpoint>().stop(); }) != 0) throw std::bad_alloc{};
-  start_background("millpond-listen", [this, listener] { listen_for_ever(*listener); });
+  if (id_ == 0) {
+    path_ = directory.path() + '/' + name;
+    // Registered after the driver's own handler, and so run before the driver shuts down.
+    if (std::atexit([] { immortal<Endpoint>().stop(); }) != 0) throw std::bad_alloc{};
+  }
+  start_background("millpond-listen",
+                   [this, listener, own = ++listeners_] { listen_until_replaced(*listener, own); });
   return id_ = id;
 }
 
@@ -102,15 +113,17 @@ void Endpoint::stop() {
   pools_left_.wait_for(lock, kLongestAnswerAtExit, [this] { return in_pools_ == 0; });
 }
 
-void Endpoint::listen_for_ever(const OwnDescriptor& listener) {
+void Endpoint::listen_until_replaced(const OwnDescriptor& listener, std::size_t number) {
   std::list<Caller> callers;
-  while (listener.get() >= 0) try {
+  while (listener.get() >= 0 && listeners_ == number) try {
       std::vector<pollfd> watched{{callers.size() < kMostCallers ? listener.get() : -1, POLLIN, 0}};
       for (const Caller& caller : callers) watched.push_back({caller.socket->get(), POLLIN, 0});
-      poll(watched.data(), watched.size(), callers.empty() ? -1 : kPauseMs);
+      const int wait = callers.empty() ? kSocketCheckMs : kPauseMs;
+      const bool is_quiet = poll(watched.data(), watched.size(), wait) == 0 && callers.empty();
+      if (is_quiet && listener.get() >= 0) start();
       take_turn(watched.front().revents != 0 ? listener.get() : -1, callers);
     } catch (const std::exception&) {
-      // Out of memory or threads. The callers see a hang-up, and later ones may fare better.
+      // No memory, thread or directory. The callers see a hang-up, and later ones may fare better.
       callers.clear();
     }
 }

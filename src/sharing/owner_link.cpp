@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::chrono::seconds kPatienceForLoan{5};
 constexpr std::chrono::milliseconds kPatienceForReturn{500};
+constexpr const char* kOwnerIsSilent = "its owner does not answer; is it stopped?";
 
 struct OwnerLinks {
   std::mutex mutex;  // Before that of the own descriptors.
@@ -36,7 +37,8 @@ std::shared_ptr<OwnerLink> OwnerLink::to(std::uint64_t endpoint) try {
   std::shared_ptr<OwnerLink> link = known.lock();
   if (link && !link->is_deaf_) return link;
   const RuntimeDirectory directory;
-  Descriptor socket = directory.connect_to(socket_name_of(endpoint));
+  auto [socket, is_jammed] = directory.connect_to(socket_name_of(endpoint));
+  if (is_jammed) fail_to_borrow(kOwnerIsSilent);
   if (!socket || peer_process(socket.get()) < 0) {
     fail_to_borrow(
         text("its owner has ended, is another user, or does not listen in {}", directory.path()));
@@ -71,8 +73,7 @@ Message OwnerLink::next_answer(Clock::duration patience, Descriptors* pages) {
   if (answer && answer->text != Message::kHungUp) return *std::move(answer);
   is_deaf_ = true;
   shutdown(socket_.get(), SHUT_RD);  // So that no pages' descriptors pile up here.
-  return {Message::Kind::refused,
-          answer ? "its owner has ended" : "its owner does not answer; is it stopped?"};
+  return {Message::Kind::refused, answer ? "its owner has ended" : kOwnerIsSilent};
 }
 
 std::vector<std::uint64_t> OwnerLink::hear(Descriptors* pages) {
@@ -82,7 +83,13 @@ std::vector<std::uint64_t> OwnerLink::hear(Descriptors* pages) {
 }
 
 void OwnerLink::give_back(std::uint64_t number) noexcept try {
-  ask(Message::Kind::give_back, {number});
+  for (untold_.push_back(number); !untold_.empty(); untold_.pop_back(), ++unanswered_) {
+    if (!send_message(socket_.get(), {Message::Kind::give_back, to_numbers({untold_.back()})})) {
+      if (errno != EAGAIN) untold_.clear();  // The owner has ended.
+      is_deaf_ = true;
+      break;
+    }
+  }
   while (unanswered_ != 0) next_answer(kPatienceForReturn, nullptr);
 } catch (const std::bad_alloc&) {
   is_deaf_ = true;

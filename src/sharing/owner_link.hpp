@@ -30,7 +30,8 @@ class OwnerLink {
   void ask(Message::Kind kind, const std::vector<std::uint64_t>& numbers);
   /// The numbers of the oldest answer that has not been read. Throws a refusal.
   std::vector<std::uint64_t> hear(Descriptors* pages = nullptr);
-  /// If the owner does not get this, it takes the link's end for a hang-up, which is safe.
+  /// What a stopped owner's socket has no room for is sent with the next. If the owner never gets
+  /// this, it takes the link's end for a hang-up, which is safe.
   void give_back(std::uint64_t number) noexcept;
 
  private:
@@ -42,6 +43,7 @@ class OwnerLink {
   std::mutex mutex_;
   std::uint64_t numbers_ = 0;
   unsigned unanswered_ = 0;
+  std::vector<std::uint64_t> untold_;  // Loans that have ended, of which the owner has not heard.
   std::atomic<bool> is_deaf_{false};
 };
 

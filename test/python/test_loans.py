@@ -98,7 +98,7 @@ def test_what_cannot_be_lent_or_borrowed_says_why():
         millpond.Borrowed(millpond.lend(array)[:-1])
     with pytest.raises(TypeError):
         millpond.Borrowed(64)
-    with pytest.raises(millpond.Error, match="cuIpcOpenMemHandle"):
+    with pytest.raises(millpond.Error, match="the handle names none"):
         millpond.Borrowed(bytes(64))
     block.free()
     with pytest.raises(millpond.Error, match="cannot lend"):

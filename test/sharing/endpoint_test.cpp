@@ -159,6 +159,46 @@ TEST_CASE("a socket goes with its process, even one that is killed and leaves a 
   here.refuses(here.prefix() + text("millpond trim {}", killed.pid()), "no process");
 }
 
+TEST_CASE("a process that starts removes the sockets of those that were killed") {
+  const Neighbourhood here;
+  const Neighbour lasting{here};
+  lasting.cache(1);
+  for (int run = 0; run < 3; ++run) Neighbour{here}.cache(1);
+  CHECK(here.sockets().size() == 2);
+  CHECK(here.top()["pools"].size() == 1);
+}
+
+TEST_CASE("a process whose socket was removed comes back under the same name") {
+  const Neighbourhood here;
+  const Neighbour process{here};
+  process.cache(1);
+  const std::vector<std::string> before = here.sockets();
+  std::filesystem::remove(before.at(0));
+  SUBCASE("at once, to lend") {
+    CHECK((process("make 256") == "ok" && process("lend").size() == 128));
+  }
+  SUBCASE("by itself") {
+    CHECK(eventually([&] { return !here.sockets().empty(); }));
+  }
+  CHECK(here.sockets() == before);
+  CHECK(eventually([&] { return here.top()["pools"].size() == 1; }));
+}
+
+TEST_CASE("a process that takes no more calls is not taken for one that has ended") {
+  const Neighbourhood here;
+  const Neighbour stopped{here};
+  stopped.cache(1);
+  stopped.stop();
+  const sockaddr_un address = socket_address(here.sockets().at(0));
+  for (bool is_taken = true; is_taken;) {
+    const Descriptor call{socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0)};
+    is_taken =
+        connect(call.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+  }
+  CHECK(here.top()["silent"].size() == 1);
+  CHECK(here.command(text("trim {}", stopped.pid())).status == 3);
+}
+
 TEST_CASE("a process that has no descriptors left, or closes ours, is unharmed by callers") {
   const Neighbourhood here;
   Neighbour process{here};

@@ -257,7 +257,7 @@ TEST_CASE("a wrong token, another card and a backing that cannot lend are each r
   wrong.at(40) = wrong.at(40) == '0' ? '1' : '0';
   CHECK(contains(Neighbour{here}("borrow " + wrong), "never lent it"));
   CHECK(contains(Neighbour{here, "", "other"}("borrow " + handle), "CUDA_ERROR_INVALID_DEVICE"));
-  CHECK(contains(Neighbour{here}("borrow " + std::string(128, '0')), "cuIpcOpenMemHandle"));
+  CHECK(contains(Neighbour{here}("borrow " + std::string(128, '0')), "the handle names none"));
   const Neighbourhood elsewhere;
   CHECK(contains(Neighbour{elsewhere}("borrow " + handle), "does not listen in"));
   REQUIRE(owner("free") == "ok");

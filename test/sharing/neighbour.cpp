@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <iostream>
 #include <optional>
 #include <sstream>
@@ -26,6 +27,7 @@ class Resident {
     if (verb == "fork") return fork_and_stay();
     if (verb == "page-lock") host_blocks_.emplace_back(size());
     if (verb == "drop") blocks_.clear();
+    if (verb == "cross") free_across_bare_streams(size());
     if (verb == "tag") tag_ = word;
     if (verb == "use-up-descriptors") use_up_descriptors();
     if (verb == "close-descriptors") close_range(3, ~0U, 0);
@@ -41,6 +43,15 @@ class Resident {
     return "ok";
   } catch (const millpond::OutOfMemory&) {
     return "full";
+  }
+
+  void free_across_bare_streams(std::size_t bytes) const {
+    const millpond::CurrentContext current{gpu_};
+    std::array<CUstream, 2> bare{};
+    for (CUstream& each : bare) cuStreamCreate(&each, CU_STREAM_NON_BLOCKING);
+    const millpond::Pool& pool = millpond::default_pool(0);
+    pool.deallocate(pool.allocate(bytes, millpond::BareStream{bare[0]}),
+                    millpond::BareStream{bare[1]});
   }
 
   std::string take_and_pause(std::size_t bytes) {

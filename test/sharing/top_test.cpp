@@ -76,6 +76,15 @@ CONTRACT_TEST("trim and snapshot act on a running job that has no log") {
   here.refuses(here.prefix() + "millpond trim 0", "1 to 4194304");
 }
 
+CONTRACT_TEST("the trim command releases what only a wait for the whole context recovers") {
+  const Neighbourhood here;
+  const Neighbour job{here};
+  REQUIRE(job("cross 10") == "ok");
+  REQUIRE(job("held") != "0");
+  CHECK(here.command(text("trim {}", job.pid())).status == 0);
+  CHECK(job("held") == "0");
+}
+
 TEST_CASE("a snapshot that takes many messages comes whole") {
   const Neighbourhood here;
   const Neighbour job{here, "--conf backing=direct"};
