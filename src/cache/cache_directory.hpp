@@ -19,7 +19,7 @@ class alignas(128) CacheDirectory {
   static constexpr Index kLasting = 1024;
 
   CacheDirectory(Carving carving, TraceSink trace, Debug debug, bool has_sites)
-      : commons_{carving, trace, debug, has_sites} {}
+      : commons_{carving, std::move(trace), debug, has_sites} {}
 
   /// Probably the key's cache; null does not mean that there is none.
   [[nodiscard]] StreamCache* hint(CacheKey key) const noexcept {

@@ -34,7 +34,7 @@ bool is_being_written(const std::string& path) {
 
 void mark_as_written(int descriptor) noexcept { try_flock(descriptor); }
 
-FileClaim::FileClaim(const OutputKind& kind, std::string& path, const Obstacle& obstacle) {
+FolderTurn::FolderTurn(const std::string& path) {
   const std::filesystem::path named{path};
   std::error_code left_to_the_opening;
   create_directories(named.parent_path(), left_to_the_opening);
@@ -42,6 +42,14 @@ FileClaim::FileClaim(const OutputKind& kind, std::string& path, const Obstacle& 
   for (int tries = 0; tries < 1000 && !try_flock(folder_.get()); ++tries) {
     std::this_thread::sleep_for(std::chrono::milliseconds{1});
   }
+}
+
+// Closing is not enough, since a child that was forked meanwhile has the descriptor too.
+FolderTurn::~FolderTurn() { flock(folder_.get(), LOCK_UN); }
+
+FileClaim::FileClaim(const OutputKind& kind, std::string& path, const Obstacle& obstacle)
+    : turn_{path} {
+  const std::filesystem::path named{path};
   const auto why_not = [&](const std::string& at) {
     return is_being_written(at)
                ? text("another process is writing {} (put %p or %r in the path)", at)

@@ -12,6 +12,19 @@ namespace millpond::detail {
 /// Marks the file as being written, for as long as it is open.
 void mark_as_written(int descriptor) noexcept;
 
+/// A turn at the folder of `path`, for a time in which the file there is ours but is not marked. It
+/// waits a second at most.
+class FolderTurn {
+ public:
+  explicit FolderTurn(const std::string& path);
+  FolderTurn(const FolderTurn&) = delete;
+  FolderTurn& operator=(const FolderTurn&) = delete;
+  ~FolderTurn();
+
+ private:
+  Descriptor folder_;
+};
+
 /// Chooses a path for this process. Ranks start at the same moment, so they take turns at that:
 /// open the file and mark it while this lives.
 class FileClaim {
@@ -24,7 +37,7 @@ class FileClaim {
   FileClaim(const OutputKind& kind, std::string& path, const Obstacle& obstacle);
 
  private:
-  Descriptor folder_;
+  FolderTurn turn_;
 };
 
 }  // namespace millpond::detail

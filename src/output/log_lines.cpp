@@ -1,7 +1,6 @@
 // The fields of each kind of line in a log.
 #include "output/log_lines.hpp"
 
-#include <dlfcn.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -13,6 +12,10 @@
 #include "base/text.hpp"
 #include "millpond/version.h"
 #include "output/outputs.hpp"
+
+// Null outside Python. A dlsym would wait for the loader, under the log's mutex.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" [[gnu::weak, gnu::visibility("default")]] int Py_IsInitialized();
 
 namespace millpond::detail {
 namespace {
@@ -174,11 +177,9 @@ std::string whole_line(unsigned pool, const LogLine& line, Instant start, Instan
 
 LogLine header_line(const PoolIdentity& pool, std::chrono::system_clock::time_point started,
                     unsigned part) {
-  const auto rank = process_rank();
   utsname machine{};
   uname(&machine);
-  // Once, since it waits for the loader, and later headers are written by the periodic thread.
-  static const bool runs_python = dlsym(RTLD_DEFAULT, "Py_IsInitialized") != nullptr;
+  const bool runs_python = Py_IsInitialized != nullptr;
   return {
       "header",
       text(
@@ -186,8 +187,8 @@ LogLine header_line(const PoolIdentity& pool, std::chrono::system_clock::time_po
           R"("part":{},"device":{},"device_name":{},"device_bytes":{},"options":{},"limit_bytes":{},)"
           R"("device_uuid":{},"host":{},"python":{})",
           kFormat, MILLPOND_VERSION, iso_time(started), getpid(),
-          rank ? std::to_string(*rank) : "null", json(program_invocation_short_name), part,
-          pool.device, json(pool.device_name), pool.device_memory, json(pool.options),
+          pool.rank ? std::to_string(*pool.rank) : "null", json(program_invocation_short_name),
+          part, pool.device, json(pool.device_name), pool.device_memory, json(pool.options),
           pool.limit != kUnlimited ? std::to_string(pool.limit) : "null", json(pool.device_uuid),
           json(machine.nodename), runs_python)};
 }

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "stats/failure.hpp"
@@ -20,6 +21,8 @@ struct PoolIdentity {
   std::string options;
   Bytes limit = kUnlimited;
   std::string device_uuid;
+  /// Read when the pool opens: getenv on a thread of ours would race with the program's setenv.
+  std::optional<unsigned> rank;
 };
 
 struct PoolEvent {

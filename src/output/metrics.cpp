@@ -41,7 +41,7 @@ const char* type_of(std::string_view family) {
 MetricsFile::Figures MetricsFile::figures_of(const PoolIdentity& pool, const Reading& reading,
                                              Up up) {
   std::string labels = text(R"(device="{}",pool="{}")", pool.device, pool.number);
-  if (const auto rank = process_rank()) labels += text(R"(,rank="{}")", *rank);
+  if (pool.rank) labels += text(R"(,rank="{}")", *pool.rank);
   labels += label("pid", std::to_string(getpid())) + label("device_uuid", pool.device_uuid);
   std::map<std::string, std::string> families;
   const auto level = [&](Bytes bytes) { return up == Up::yes ? bytes : 0; };

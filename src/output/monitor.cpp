@@ -110,6 +110,14 @@ void Monitor::guarded(Work work) noexcept {
   }
 }
 
+Reading Monitor::read_and_publish(bool with_blocks) {
+  Reading reading = reader_.census(
+      {.blocks = with_blocks, .lifetime = true, .ask_driver = false, .in_slices = true});
+  keep_counts_rising(reading.sizes, sizes_);
+  if (metrics_ != nullptr) metrics_->update(pool_, reading);
+  return reading;
+}
+
 void Monitor::sample() {
   write_host();
   const Stats stats = reader_.stats();
@@ -119,10 +127,7 @@ void Monitor::sample() {
   }
   const bool grown =
       log_ != nullptr && stats.held_bytes > held_at_snapshot_ + held_at_snapshot_ / 8;
-  Reading reading =
-      reader_.census({.blocks = grown, .lifetime = true, .ask_driver = false, .in_slices = true});
-  keep_counts_rising(reading.sizes, sizes_);
-  if (metrics_ != nullptr) metrics_->update(pool_, reading);
+  const Reading reading = read_and_publish(grown);
   if (log_ == nullptr) return;
   write_events();
   log_->write(pool_.number, sample_line(reading, log_->start(), most_sites(kMostSitesInSample)));
@@ -146,7 +151,8 @@ void Monitor::note(const PoolEvent& event) {
 
 void Monitor::note_failure(const Failure& failure, const Reading& reading) noexcept {
   guarded([&] {
-    if (metrics_ != nullptr) metrics_->update(pool_, reading);
+    // Not from `reading`: a later sample may have been published since it was taken.
+    if (metrics_ != nullptr) read_and_publish(false);
     if (log_ == nullptr) return;
     write_events();
     log_->write(pool_.number,

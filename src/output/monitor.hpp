@@ -48,6 +48,8 @@ class Monitor {
  private:
   template <typename Work>
   void guarded(Work work) noexcept;
+  /// Takes a reading, and gives it to the metrics.
+  Reading read_and_publish(bool with_blocks);
   void sample();
   [[nodiscard]] std::size_t most_sites(std::size_t wanted) const;
   void write_events();
@@ -57,8 +59,8 @@ class Monitor {
   const PoolIdentity pool_;
   const PoolReader reader_;
   const std::chrono::milliseconds interval_;
-  LogWriter* const log_;
-  MetricsFile* const metrics_;
+  const std::shared_ptr<LogWriter> log_;
+  const std::shared_ptr<MetricsFile> metrics_;
 
   std::mutex mutex_;  // Comes before the pool's, and guards what follows.
   bool finished_ = false;

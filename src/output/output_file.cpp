@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <filesystem>
+#include <optional>
 #include <system_error>
 
 #include "base/descriptor.hpp"
@@ -27,11 +29,25 @@ namespace sinks = spdlog::sinks;
 // spdlog does not count a part's first lines.
 constexpr Bytes kRoomForFirstLines = 8 * kKiB;
 
+/// Empty unless `path` leads to the regular file that is the program's stdout or stderr. Opened
+/// again, that would have a position of its own, and the program would write over our lines.
+Descriptor standard_output_at(const std::string& path) {
+  for (const int own : {STDOUT_FILENO, STDERR_FILENO}) {
+    std::error_code none;
+    if (std::filesystem::is_regular_file(path, none) &&
+        std::filesystem::equivalent(path, text("/proc/self/fd/{}", own), none))
+      return Descriptor{fcntl(own, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)};
+  }
+  return Descriptor{};
+}
+
 /// A device or a pipe. spdlog's own sinks would wait for ever for a reader that has stopped.
 class DeviceSink final : public sinks::base_sink<spdlog::details::null_mutex> {
  public:
   DeviceSink(const std::string& path, std::function<void()> before_waiting)
-      : path_{path}, before_waiting_{std::move(before_waiting)} {
+      : path_{path},
+        before_waiting_{std::move(before_waiting)},
+        descriptor_{standard_output_at(path)} {
     // A named pipe's reader may be starting too.
     for (int waited = 0; !descriptor_; waited += 10) {
       descriptor_ =
@@ -128,8 +144,11 @@ void OutputFile::open() {
 
 void OutputFile::write(std::string_view lines) noexcept {
   if (!sink_) return;
-  written_ = (would_rotate(lines) ? 0 : written_) + lines.size() + 1;
+  const bool rotates = would_rotate(lines);
+  written_ = (rotates ? 0 : written_) + lines.size() + 1;
   try {
+    std::optional<FolderTurn> turn;
+    if (rotates) turn.emplace(path_);
     const QuietWrites quiet;
     sink_->log({{}, spdlog::level::info, {lines.data(), lines.size()}});
   } catch (const std::exception& error) {

@@ -24,10 +24,12 @@ bool is_pipe_or_device(const std::string& path) {
 
 }  // namespace
 
-TraceFile* TraceFile::at(std::string_view path) { return ByPath<TraceFile>::at(path); }
+std::shared_ptr<TraceFile> TraceFile::at(std::string_view path) {
+  return ByPath<TraceFile>::at(path);
+}
 
 void TraceFile::close_all() {
-  for (TraceFile* file : ByPath<TraceFile>::all()) file->flush(true);
+  for (const auto& file : ByPath<TraceFile>::all()) file->flush(true);
 }
 
 TraceFile::TraceFile(const std::string& path)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -23,7 +24,7 @@ namespace millpond::detail {
 class TraceFile {
  public:
   /// Null for an empty path.
-  static TraceFile* at(std::string_view path);
+  static std::shared_ptr<TraceFile> at(std::string_view path);
   /// For the end of the process.
   static void close_all();
 
@@ -56,7 +57,7 @@ class TraceFile {
 
 /// One pool's way to its trace, if it has one.
 struct TraceSink {
-  TraceFile* file = nullptr;
+  std::shared_ptr<TraceFile> file;
   int device = 0;
 
   void write(TraceAction action, Address address, Request request, TagId tag,

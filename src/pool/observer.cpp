@@ -69,8 +69,13 @@ void Observer::start(const DeviceInfo& device, const std::string& options) {
     StoreLock lock{store_, Turn::none};
     look_at_device(lock);
   }
-  identity_ = {0,          device_, device.name, device.memory, options, store_.budget().limit(),
-               device.uuid};
+  identity_ = {.device = device_,
+               .device_name = device.name,
+               .device_memory = device.memory,
+               .options = options,
+               .limit = store_.budget().limit(),
+               .device_uuid = device.uuid,
+               .rank = process_rank()};
   has_started_ = true;
   auto monitor =
       Monitor::start(settings_.outputs, identity_,

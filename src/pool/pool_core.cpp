@@ -125,7 +125,7 @@ bool PoolCore::close(Deadline deadline) noexcept try {
   const std::vector<CachePtr> caches = caches_in(StoreLock{store_, Turn::none}->caches().all());
   // A buffer's block too, if the host had no memory when it was dropped.
   for (const CachePtr& cache : caches) Frees::free_leftovers(*cache, std::nullopt);
-  if (TraceFile* trace = store_.caches().commons().trace.file) trace->flush();
+  if (const auto& trace = store_.caches().commons().trace.file) trace->flush();
   trimmer_.trim(0, deadline);
   const StoreLock lock{store_, Turn::none};
   return store_.counters().held + store_.overflow().counters().held == 0;

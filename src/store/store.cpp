@@ -11,7 +11,7 @@ namespace millpond::detail {
 
 Store::Store(std::unique_ptr<Backing> backing, const ContextPtr& context, const Settings& settings,
              TraceSink trace)
-    : caches_{backing->carving(), trace, settings.debug, settings.outputs.has_sites()},
+    : caches_{backing->carving(), std::move(trace), settings.debug, settings.outputs.has_sites()},
       backing_{std::move(backing)},
       shareable_{make_direct_backing(context)},
       overflow_{make_overflow_backing(context->device())},

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <set>
 
+#include "output/file_claim.hpp"
+#include "output/output_file.hpp"
 #include "writers.hpp"
 
 namespace millpond::test {
@@ -204,6 +206,39 @@ TEST_CASE("a log never takes the place of an earlier one, or of another process'
   CHECK(read_file(folder.path("run.1.jsonl")) == first);
   CHECK(report_on(folder, "run.jsonl run-*.jsonl").size() == 2);
   CHECK(folder.run(job("log=%p-100%%.jsonl") + "& wait; test -s $!-100%.jsonl").status == 0);
+}
+
+TEST_CASE("pools that each name a file of their own leave few open, and a moved one is made anew") {
+  const Folder folder;
+  const Rig rig;
+  const auto use = [&](int number) {
+    const std::string stem = folder.path(std::to_string(number));
+    const Pool pool = rig.pool(text("log={0}.jsonl,trace={0}.csv,metrics={0}.prom", stem));
+    pool.deallocate(pool.allocate(kMiB));
+  };
+  for (int number = 0; number < 60; ++number) use(number);
+  const std::string count = text("ls -l /proc/{}/fd | grep -c '{}'", getpid(), folder.path(""));
+  CHECK(std::stoi(folder.run(count).out) <= 3 * 17);
+  CHECK(folder.run("cat *.csv | grep -c ,free,").out == "60\n");
+
+  REQUIRE(folder.run("mv 59.jsonl moved; rm 59.csv").status == 0);
+  use(59);
+  CHECK(records_in(folder.path("moved"), "summary").size() == 1);
+  CHECK(records_in(folder.path("59.jsonl"), "summary").size() == 1);
+  CHECK(contains(folder.read("59.csv"), ",allocate,"));
+}
+
+TEST_CASE("a log does not rotate while another process is choosing a path in its folder") {
+  const Folder folder;
+  OutputFile file{kLogKind, folder.path("a.jsonl"), {64 * kKiB, 2, [] { return ""; }}};
+  const std::string line(40 * kKiB, 'x');
+  file.write(line);
+  std::optional<FolderTurn> other{folder.path("a.jsonl")};
+  const std::jthread writer{[&] { file.write(line); }};
+  std::this_thread::sleep_for(std::chrono::milliseconds{50});
+  CHECK_FALSE(std::filesystem::exists(folder.path("a.1.jsonl")));
+  other.reset();
+  CHECK(eventually([&] { return std::filesystem::exists(folder.path("a.1.jsonl")); }));
 }
 
 TEST_CASE("no output replaces a file that millpond did not write") {

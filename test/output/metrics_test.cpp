@@ -1,6 +1,7 @@
 // The file for Prometheus.
 #include <set>
 
+#include "output/monitor.hpp"
 #include "writers.hpp"
 
 namespace millpond::test {
@@ -81,6 +82,32 @@ TEST_CASE("processes that name one path each keep their metrics, and share no se
   CHECK(header["host"].get<std::string>() + '\n' == folder.run("uname -n").out);
   // Once its writer has gone, the path is free.
   CHECK(folder.run(job("metrics=m.prom")).err.empty());
+}
+
+TEST_CASE("the rank is that of the pool's start, since no thread of ours reads the environment") {
+  const Folder folder;
+  const Rig rig;
+  std::optional<Pool> pool = rig.pool("metrics=" + folder.path("m.prom"));
+  setenv("RANK", "7", 1);  // NOLINT(*-mt-unsafe)
+  pool.reset();
+  unsetenv("RANK");  // NOLINT(*-mt-unsafe)
+  CHECK(value_in(folder.read("m.prom"), "up") == 0);
+  CHECK_FALSE(contains(folder.read("m.prom"), "rank="));
+}
+
+TEST_CASE("a failure does not put an older reading in the metrics") {
+  const Folder folder;
+  const auto now = [](Census /*what*/) {
+    Reading reading;
+    reading.stats.allocations = 9;
+    return reading;
+  };
+  Outputs outputs;
+  outputs.metrics = folder.path("m.prom");
+  const auto monitor = Monitor::start(outputs, {}, {[&] { return now({}).stats; }, now});
+  monitor->note_failure({}, Reading{});
+  CHECK(value_in(folder.read("m.prom"), "allocations_total") == 9);
+  monitor->finish();
 }
 
 TEST_CASE("the metrics of a process that has ended say so, and those of an idle one stay fresh") {

@@ -71,6 +71,13 @@ TEST_CASE("a trace to a regular file is complete, also by way of /dev/stdout") {
   CHECK(folder.run("grep -c ',allocate,.*,777,' out.csv").out == "140000\n");
 }
 
+TEST_CASE("what else goes to stdout does not overwrite a trace there") {
+  const Folder folder;
+  CHECK(folder.run(text("({}; echo after) > out.csv", job("trace=/dev/stdout"))).status == 0);
+  CHECK(folder.read("out.csv").starts_with("Thread,Time,"));
+  CHECK(folder.read("out.csv").ends_with("\nafter\n"));
+}
+
 TEST_CASE("the end of a process waits for a trace's reader that is only late") {
   const Folder folder;
   REQUIRE(folder.run("mkfifo full").status == 0);
