@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <iostream>
 #include <span>
+#include <sstream>
 
 #include <CLI/CLI.hpp>
 
@@ -9,6 +10,7 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/json_help.hpp"
+#include "cli/report/words.hpp"
 #include "millpond/error.hpp"
 #include "millpond/version.h"
 
@@ -173,6 +175,14 @@ int dispatch(int argc, char** argv) {
   return status;
 }
 
+/// A message may quote a file's name, which may have anything in it.
+void complain(const std::exception& error) {
+  std::istringstream lines{error.what()};
+  std::cerr << "millpond: ";
+  for (std::string line; std::getline(lines, line);)
+    std::cerr << millpond::cli::printable(line, line.size()) << '\n';
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -181,11 +191,11 @@ int main(int argc, char** argv) {
   } catch (const millpond::Error& error) {
     const bool no_gpu =
         error.code() == ErrorCode::no_driver || error.code() == ErrorCode::no_device;
-    std::cerr << "millpond: " << error.what() << '\n';
+    complain(error);
     if (no_gpu) std::cerr << "millpond: --device sim needs no GPU\n";
     return no_gpu || error.code() == ErrorCode::invalid_value ? kBadInput : kFault;
   } catch (const std::exception& error) {
-    std::cerr << "millpond: " << error.what() << '\n';
+    complain(error);
     return kFault;
   }
 }

@@ -59,6 +59,7 @@ report_output = static_library(
   'report/advice.cpp',
   'report/chart_data.cpp',
   'report/json_output.cpp',
+  'report/labels.cpp',
   'report/notes.cpp',
   'report/site_text.cpp',
   'report/text_output.cpp',

@@ -154,7 +154,8 @@ void print_notes(const Report& report) {
        text("PyTorch had {} in private pools, as for CUDA graphs. The replay shares that memory "
             "with the rest, so the job would hold more.",
             format_size(torch.in_private_pools)));
-  note(report.limit > detail::align_up(report.unlimited_held, 2 * detail::kMiB),
+  note(report.unlimited_held != 0 &&
+           report.limit > detail::align_up(report.unlimited_held, 2 * detail::kMiB),
        text("with no limit the trace held only {}. A limit changes where blocks go, and it failed "
             "under that one and those just below it.",
             format_size(report.unlimited_held)));
@@ -204,7 +205,8 @@ Report serve(const ReplayArguments& arguments, const DeviceArguments& device,
 void refuse_to_record_over(const std::string& input, const std::string& recording) {
   for (const std::string& name : {recording, rotated_name(recording, 1)}) {
     if (std::error_code none;
-        !recording.empty() && std::filesystem::equivalent(name, input, none)) {
+        !recording.empty() &&
+        std::filesystem::equivalent(name, input == "-" ? "/dev/stdin" : input, none)) {
       detail::fail(ErrorCode::invalid_value,
                    "{}: the option trace would replace it; add --conf trace=none", input);
     }

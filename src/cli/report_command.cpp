@@ -19,14 +19,15 @@ namespace {
 class Commentary {
  public:
   void tell(const Digests& digests) {
+    const Labels labels = labels_of(digests);
     for (const Digest* digest : digests) {
       Told& told = told_[digest];
       if (digest->stats.failed_allocations > told.failures && !digest->failures.empty()) {
         const Failure& failure = digest->failures.back();
         std::cerr << detail::text("{:>12}  {}: FAILED: {}\n", when(*digest, failure.t),
-                                  label_of(*digest, digests), describe_failure(*digest, failure));
+                                  labels.at(digest), describe_failure(*digest, failure));
       }
-      const std::string status = status_of(*digest, digests);
+      const std::string status = status_of(*digest, labels.at(digest));
       if (status != told.status) {
         std::cerr << detail::text("{:>12}  {}\n", when(*digest, digest->end), status);
       }

@@ -238,4 +238,14 @@ TEST_CASE("--fit goes above what an unlimited replay held only if that fails, an
     CHECK(folder.run(text("millpond replay in --device sim --conf limit={}", held)).status == 1);
 }
 
+TEST_CASE("the limit that is advised after several failures is that of the greatest") {
+  const Folder folder;
+  folder.write(
+      "in", text("Action,Pointer,Size,Stream\nallocate,a,{},0\nallocate,b,{},0\nallocate,c,{},0\n",
+                 60 * kMiB, 900 * kMiB, 50 * kMiB));
+  CHECK(folder.run("millpond replay in --device sim --conf limit=100MiB,log=log").status != 0);
+  const std::string advice = folder.pools("millpond report log --json").at(0)["advice"].dump();
+  CHECK_MESSAGE(contains(advice, "at least 960MiB"), advice);
+}
+
 }  // namespace millpond::test

@@ -210,4 +210,17 @@ TEST_CASE("the benchmark runs only the parts and the allocators that are asked f
   CHECK(!figures.contains("pair/4 KiB"));
 }
 
+TEST_CASE("a refusal names its cause, and a file's name in it stays text") {
+  const Folder folder;
+  folder.write("in",
+               "Action,Pointer,Size,Stream\nallocate,a,1,0\nAction,Pointer,Size,Stream,Tag\n"
+               "allocate,b,1,0,x\n");
+  folder.refuses("millpond report in", "a second trace, with other columns");
+  folder.write("in", "\3757zXZ and so on");
+  folder.refuses("millpond report in", "this is xz data");
+  folder.refuses("millpond report 'a\x1b[31m'", R"(a\x1b[31m)");
+  folder.write("in", "Action,Pointer,Size,Stream\nallocate,a,1,0\n");
+  folder.refuses("millpond replay - --device sim --conf trace=in < in", "would replace it");
+}
+
 }  // namespace millpond::test

@@ -83,12 +83,12 @@ TEST_CASE("a report says when a job overflowed, and the limit that would have av
   const json pool = folder.report_on(overflowing_log(4 * kGiB, "4294967296")).at(0);
   check_fields(pool, {{"overflows", 6},
                       {"peak_overflowed_bytes", 511 * kMiB},
-                      {"bytes_to_avoid_overflow", 4608 * kMiB},
+                      {"bytes_to_avoid_overflow", 4838 * kMiB},
                       {"peak_live_bytes", 4 * kGiB}});
   REQUIRE(pool["overflow_times"].size() == 2);
   check_fields(pool["overflow_times"][0], {{"from_t", 2}, {"to_t", 4}, {"overflows", 4}});
   check_fields(pool["overflow_times"][1], {{"from_t", 7}, {"to_t", 8}, {"overflows", 2}});
-  CHECK(contains(pool["advice"].dump(), "limit=4608MiB would have avoided"));
+  CHECK(contains(pool["advice"].dump(), "limit=4838MiB would have avoided"));
   const std::string words = folder.run("millpond report in").out;
   for (const char* part :
        {"between 2 s and 4 s: 4 allocations", "overflowed   511.00 MiB         0 B",
@@ -108,7 +108,7 @@ TEST_CASE("no limit is named for an overflow that none would have avoided") {
   CHECK_MESSAGE(contains(crowded, "No limit was in the way"), crowded);
   const std::string capped =
       advice(replaced(overflowing_log(4 * kGiB), "\"stats\"", R"("cap_bytes":4294967296,"stats")"));
-  CHECK_MESSAGE(contains(capped, "cap of 4.50 GiB would have avoided"), capped);
+  CHECK_MESSAGE(contains(capped, "cap of 4.72 GiB would have avoided"), capped);
   CHECK(!contains(too_large + crowded + capped, "limit="));
 }
 
@@ -157,6 +157,16 @@ TEST_CASE("a replay overflows, and neither it nor --fit names a limit that would
   CHECK(json::parse(folder.run(replay + text("limit={} --json", enough)).out)["overflows"] == 0);
   check_fields(json::parse(folder.run(replay + "limit=64MiB --fit --json").out),
                {{"overflows", 0}, {"smallest_limit_bytes", 90 * kMiB}});
+}
+
+TEST_CASE("the limit that a real job's overflow calls for is enough, and is the only advice") {
+  const Folder folder;
+  const std::string replay =
+      text("millpond replay {} --device sim --json --conf ", trace_path("gpt2_fixed"));
+  REQUIRE(folder.run(replay + "limit=12GiB,overflow=8GiB,host_limit=8GiB,log=log").status == 0);
+  const json pool = folder.pools("millpond report log --json").at(0);
+  CHECK_FALSE(contains(pool["advice"].dump(), "missed their"));
+  CHECK(folder.run(replay + "limit=" + pool["bytes_to_avoid_overflow"].dump()).status == 0);
 }
 
 TEST_CASE("the page shows what is off the device" * doctest::test_suite("browser")) {

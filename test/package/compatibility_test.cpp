@@ -85,7 +85,7 @@ TEST_CASE("a log with sites, host memory, a pause and an overflow reads whole") 
       folder.pools("millpond report --json " + released("format-1-sites.jsonl")).at(0);
   check_fields(pool, {{"peak_paused_bytes", 40 * kMiB},
                       {"peak_overflowed_bytes", 48 * kMiB},
-                      {"bytes_to_avoid_overflow", 88 * kMiB},
+                      {"bytes_to_avoid_overflow", 94 * kMiB},
                       {"notes", json::array()}});
   CHECK(pool["host_memory"]["peak_live_bytes"] == 44 * kMiB);
   check_fields(pool["sites"]["at_peak"].at(0),

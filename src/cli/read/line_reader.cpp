@@ -45,7 +45,11 @@ void LineReader::detect_compression() {
     if (!decode_more()) return;
   }
   std::memcpy(&magic, text_.data(), sizeof(magic));
-  if ((magic & 0xffffU) == 0x8b1f) fail_here("this is gzip data; unpack it, or use zstd");
+  const std::string_view start{text_.data(), text_end_};
+  for (const auto& [mark, name] :
+       {std::pair{"\x1f\x8b", "gzip"}, {"\3757zX", "xz"}, {"BZh", "bzip2"}, {"PK\3\4", "zip"}}) {
+    if (start.starts_with(mark)) fail_here(text("this is {} data; unpack it, or use zstd", name));
+  }
   if (magic != ZSTD_MAGICNUMBER && (magic & ~0xfU) != ZSTD_MAGIC_SKIPPABLE_START) return;
   zstd_.reset(ZSTD_createDCtx());
   if (!zstd_) throw std::bad_alloc{};

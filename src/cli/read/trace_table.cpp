@@ -202,10 +202,13 @@ bool TraceTable::next_row() {
     if (!lines_.line_was_ended() && (!whole || written < known_fields_ || ends_in_stump())) {
       cut_off_ = true;
     } else if (!action_ && is_foreign(*line)) {
+      if (split_header(*line, fields_) != 0) other_header_line_ = lines_.line_number();
       if (foreign_lines_++ == 0) first_foreign_line_ = lines_.line_number();
     } else if (!closed) {
       lines_.fail_here("a quote is not closed; a field cannot span lines");
     } else if (!whole || fields_.size() > header_fields_) {
+      if (other_header_line_ != 0)
+        lines_.fail_at(other_header_line_, "a second trace, with other columns, begins here");
       lines_.fail_here(
           text("it has {} fields, but the header has {}", fields_.size(), header_fields_));
     } else {

@@ -83,6 +83,7 @@ class TraceTable {
   bool cut_off_ = false;
   std::uint64_t foreign_lines_ = 0;
   std::uint64_t first_foreign_line_ = 0;
+  std::uint64_t other_header_line_ = 0;
 };
 
 }  // namespace millpond::detail

@@ -32,9 +32,8 @@ std::string how_to_name_holders(const Digest& digest) {
 
 void advise_on_failures(const Digest& digest, Sentences& advice) {
   if (digest.stats.failed_allocations == 0) return;
-  if (!digest.failures.empty() && !digest.failures.back().detail.advice.empty()) {
-    advice.push_back(advice_in(digest.failures.back()));
-  }
+  if (digest.greatest_failure && !digest.greatest_failure->detail.advice.empty())
+    advice.push_back(advice_in(*digest.greatest_failure));
   const detail::LogPeak& peak = digest.holders;
   const auto start_with = [&](const std::string& holder, Bytes bytes) {
     advice.push_back(text("To make room, start with {}: it held {} of the peak.", holder,
@@ -53,27 +52,32 @@ void advise_on_failures(const Digest& digest, Sentences& advice) {
   }
 }
 
+Bytes peak_with_overflow(const Stats& stats) {
+  return stats.peak_held_bytes + stats.peak_overflowed_bytes;
+}
+
 void advise_on_overflow(const Digest& digest, Sentences& advice) {
   const std::optional<Bytes> needed = limit_without_overflow(digest.stats);
   if (!needed) return;
   const detail::LogHeader& header = digest.header;
   const Bytes limit = header.limit_bytes.value_or(detail::kUnlimited);
   const Bytes cap = digest.cap.value_or(0);
+  const Bytes least = peak_with_overflow(digest.stats);
   std::string remedy;
-  if (header.device_bytes != 0 && *needed > header.device_bytes) {
+  if (header.device_bytes != 0 && least > header.device_bytes) {
     remedy =
         text("No limit avoids that: it takes {}, and the device has only {}. Use less at the peak.",
-             format_size(*needed), format_size(header.device_bytes));
-  } else if (cap != 0 && cap < *needed) {
+             format_size(least), format_size(header.device_bytes));
+  } else if (cap != 0 && cap < least) {
     remedy = text("A framework's cap of {}{} would have avoided that.", format_size(*needed),
                   limit < *needed ? ", and as high a limit," : "");
-  } else if (limit < *needed) {
+  } else if (limit < least) {
     remedy = text("The option limit={}MiB would have avoided that.", *needed / detail::kMiB);
   } else {
     remedy = text(
         "No limit was in the way: it takes {}, and other processes, libraries or headroom had the "
         "rest of the device.",
-        format_size(*needed));
+        format_size(least));
   }
   advice.push_back(text("Up to {} overflowed to the host, where kernels are far slower. {}",
                         format_size(digest.stats.peak_overflowed_bytes), remedy));
@@ -170,7 +174,7 @@ void advise_on_time(const Digest& digest, Sentences& advice) {
              "pool is out of room.",
              duration(seconds(stats.wait_nanoseconds))));
   }
-  if (stats.allocations >= 10'000 && stats.misses > stats.allocations / 5) {
+  if (stats.allocations >= 10'000 && stats.overflows == 0 && stats.misses > stats.allocations / 5) {
     advice.push_back(
         text("{} of allocations missed their stream's cache. Reuse sizes and streams "
              "where you can.",
@@ -233,8 +237,9 @@ Sentences advice_on(const Digest& digest) {
 
 std::optional<Bytes> limit_without_overflow(const Stats& stats) {
   if (stats.overflows == 0) return std::nullopt;
-  // The two peaks need not have come at once, so this errs on the safe side.
-  return detail::align_up(stats.peak_held_bytes + stats.peak_overflowed_bytes, 2 * detail::kMiB);
+  // On the device, the overflowed blocks would have stranded some bytes too.
+  const Bytes peak = peak_with_overflow(stats);
+  return detail::align_up(peak + peak / 20, 2 * detail::kMiB);
 }
 
 std::string describe_overflow(const Digest& digest, const Overflow& overflow) {

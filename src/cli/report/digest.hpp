@@ -80,6 +80,8 @@ struct Digest {
 
   std::vector<Failure> failures;    ///< The first few, and the last.
   std::vector<Overflow> overflows;  ///< The same.
+  /// The one that needed the most, with what was live: a cure for it is one for the others too.
+  std::optional<Failure> greatest_failure;
   History readings;
   History levels;  ///< Live and held alone, which a log's events give between its readings.
   Course course;

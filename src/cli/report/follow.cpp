@@ -14,6 +14,7 @@
 
 #include "base/text.hpp"
 #include "cli/read/trace_table.hpp"
+#include "cli/report/words.hpp"
 
 namespace millpond::cli {
 namespace {
@@ -50,7 +51,7 @@ class Follower {
     if (path_ == "-" || (exists(status) && !is_regular_file(status))) {
       detail::fail(ErrorCode::invalid_value, "{}: --follow needs a regular file", path_);
     }
-    if (!exists(status)) std::cerr << "millpond: waiting for " << path_ << '\n';
+    if (!exists(status)) std::cerr << "millpond: waiting for " << printable(path_) << '\n';
   }
 
   /// Returns whether there was anything new.

@@ -89,7 +89,7 @@ Json sizes_of(const Digest& digest) {
   return list;
 }
 
-Json summary_of(const Digest& digest, const Digests& all) {
+Json summary_of(const Digest& digest, const std::string& label) {
   const detail::LogHeader& header = digest.header;
   const detail::LogStats& stats = digest.stats;
   const Trend trend = trend_of(digest);
@@ -100,7 +100,7 @@ Json summary_of(const Digest& digest, const Digests& all) {
   const double hit_rate = static_cast<double>(detail::excess(stats.allocations, stats.misses)) /
                           static_cast<double>(std::max<std::uint64_t>(stats.allocations, 1));
   return {
-      {"name", label_of(digest, all)},
+      {"name", label},
       {"kind", log ? "log" : recording},
       {"files", digest.files},
       {"program", if_known(log, header.program)},
@@ -163,15 +163,17 @@ Json summary_of(const Digest& digest, const Digests& all) {
 }  // namespace
 
 std::string to_json(const Digests& digests) {
+  const Labels labels = labels_of(digests);
   Json pools = Json::array();
-  for (const Digest* digest : digests) pools.push_back(summary_of(*digest, digests));
+  for (const Digest* digest : digests) pools.push_back(summary_of(*digest, labels.at(digest)));
   return dump({{"pools", std::move(pools)}}) + '\n';
 }
 
 std::string to_page(const Digests& digests) {
+  const Labels labels = labels_of(digests);
   Json pools = Json::array();
   for (const Digest* digest : digests) {
-    pools.push_back(summary_of(*digest, digests));
+    pools.push_back(summary_of(*digest, labels.at(digest)));
     pools.back()["charts"] = charts_of(*digest);
     pools.back()["span"] = span_of(*digest);
     pools.back()["bounds"] = bounds_of(*digest);

@@ -77,6 +77,12 @@ void LogDigest::add_failure(const LogRecord& record) {
   if (capped) digest_.cap = met.value_or(0);
   cap_was_met_ = cap_was_met_ || capped;
   add_latest(digest_.failures, {record.t, live_, held_, record.failure, capped});
+  const auto need = [](const Failure& failure) {
+    return failure.live + failure.detail.request_bytes;
+  };
+  const Failure& latest = digest_.failures.back();
+  if (!digest_.greatest_failure || need(latest) >= need(*digest_.greatest_failure))
+    digest_.greatest_failure = latest;
 }
 
 void LogDigest::add_holders(double t, const detail::LogReading& reading) {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/report/digest.hpp"
+#include "cli/report/labels.hpp"
 
 namespace millpond::cli {
 
@@ -15,6 +15,6 @@ std::string to_json(const Digests& digests);
 std::string to_page(const Digests& digests);
 
 /// One line on where a running pool stands.
-std::string status_of(const Digest& digest, const Digests& all);
+std::string status_of(const Digest& digest, const std::string& label);
 
 }  // namespace millpond::cli

@@ -28,20 +28,17 @@ bool sites_say_more(const Digest& digest, const std::vector<TagShare>& tags,
   return digest.has_sites() && !stacks.empty() && tags.size() == 1 && tags.front().name.empty();
 }
 
-std::string side_by_side(const Digests& digests) {
-  std::vector<std::string> labels;
+std::string side_by_side(const Digests& digests, const Labels& labels) {
   std::size_t width = 0;
-  for (const Digest* digest : digests) {
-    width = std::max(width, labels.emplace_back(label_of(*digest, digests)).size());
-  }
+  for (const auto& [digest, label] : labels) width = std::max(width, label.size());
   const auto row = [&](const auto&... cells) {
     return text("{1:<{0}}  {2:>11}  {3:>12}  {4:>11}  {5:>8}  {6:>8}  {7:>11}\n", width, cells...);
   };
   std::string out = row("", "peak live", "at", "peak held", "hit rate", "failures", "live at end");
-  for (std::size_t index = 0; index < digests.size(); ++index) {
-    const Digest& digest = *digests[index];
+  for (const Digest* each : digests) {
+    const Digest& digest = *each;
     const detail::LogStats& stats = digest.stats;
-    out += row(labels[index], format_size(stats.peak_live_bytes), when(digest, digest.peak_t),
+    out += row(labels.at(each), format_size(stats.peak_live_bytes), when(digest, digest.peak_t),
                digest.is_log || digest.torch ? format_size(stats.peak_held_bytes) : "-",
                hit_rate(digest), stats.failed_allocations,
                digest.has_reading ? format_size(total(digest.left)) : "-");
@@ -49,9 +46,8 @@ std::string side_by_side(const Digests& digests) {
   return out;
 }
 
-std::string heading(const Digest& digest, const Digests& all) {
+std::string heading(const Digest& digest, const std::string& label) {
   const detail::LogHeader& header = digest.header;
-  const std::string label = label_of(digest, all);
   const std::string length = digest.has_clock ? ", " + span_of(digest) : "";
   if (!digest.is_log)
     return text("== {}: a {} of device {}{}\n", label, digest.torch ? "PyTorch snapshot" : "trace",
@@ -192,9 +188,10 @@ std::string bullets(const char* title, const std::vector<std::string>& sentences
 }  // namespace
 
 std::string to_text(const Digests& digests) {
-  std::string out = digests.size() > 1 ? side_by_side(digests) : "";
+  const Labels labels = labels_of(digests);
+  std::string out = digests.size() > 1 ? side_by_side(digests, labels) : "";
   for (const Digest* digest : digests) {
-    out += (out.empty() ? "" : "\n") + heading(*digest, digests) + figures(*digest) +
+    out += (out.empty() ? "" : "\n") + heading(*digest, labels.at(digest)) + figures(*digest) +
            off_device(*digest) + host_memory(*digest) + holders(*digest) + sites_at_peak(*digest) +
            sites_that_grew(*digest) + failures(*digest) + overflows(*digest) + left_over(*digest) +
            sites_left(*digest) + bullets("Advice", advice_on(*digest)) +
@@ -203,12 +200,11 @@ std::string to_text(const Digests& digests) {
   return out;
 }
 
-std::string status_of(const Digest& digest, const Digests& all) {
+std::string status_of(const Digest& digest, const std::string& label) {
   const auto& levels = digest.levels.buckets();
   const Moment now = levels.empty() ? Moment{} : levels.back().last;
-  return text("{}: live {}, held {}, peak live {}, {}", label_of(digest, all),
-              format_size(now.live), format_size(now.held),
-              format_size(digest.stats.peak_live_bytes),
+  return text("{}: live {}, held {}, peak live {}, {}", label, format_size(now.live),
+              format_size(now.held), format_size(digest.stats.peak_live_bytes),
               counted(digest.stats.failed_allocations, "failure"));
 }
 

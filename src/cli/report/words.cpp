@@ -26,12 +26,6 @@ std::size_t harmless_length(std::string_view input) {
   return within(kLeast[length], 0x10ffff) && !within(0xd800, 0xdfff) && !reorders ? length : 0;
 }
 
-std::string short_name(const Digest& digest) {
-  if (digest.header.rank) return text("rank {}", *digest.header.rank);
-  const std::string& file = digest.files.back();
-  return printable(file.substr(file.rfind('/') + 1), 60);
-}
-
 }  // namespace
 
 std::string printable(std::string_view input, std::size_t most) {
@@ -70,31 +64,6 @@ std::string site_label(const StackShare& share, const StackTable& table) {
   const StackTable::Site& site = table.site(share.name);
   return (site.frame != 0 ? frame_label(table.frame(site.frame)) : "no stack recorded") +
          (site.backward ? " (backward)" : "");
-}
-
-std::string label_of(const Digest& digest, const std::vector<const Digest*>& all) {
-  const std::string name = short_name(digest);
-  bool file = false;
-  bool process = false;
-  bool host = false;
-  bool device = false;
-  bool pool = false;
-  for (const Digest* other : all) {
-    if (other == &digest || other->header.rank != digest.header.rank) continue;
-    if (short_name(*other) != name) continue;
-    if (!digest.is_log && other->files != digest.files) {
-      file = true;
-    } else if (!other->header.same_process(digest.header)) {
-      (other->header.host != digest.header.host ? host : process) = true;
-    } else {
-      (other->header.device != digest.header.device ? device : pool) = true;
-    }
-  }
-  return (file ? printable(digest.files.back()) : name) +
-         (host && !digest.header.host.empty() ? " on " + printable(digest.header.host, 64) : "") +
-         (process ? text(", pid {}", digest.header.pid) : "") +
-         (device ? text(", device {}", digest.header.device) : "") +
-         (pool && digest.is_log ? text(", pool {}", digest.pool) : "");
 }
 
 std::string duration(double seconds) {

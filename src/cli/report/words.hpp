@@ -20,9 +20,6 @@ std::string frame_label(const detail::StackFrame& frame);
 /// A share by site. Its frame's label, marked if it is in a backward pass.
 std::string site_label(const StackShare& share, const StackTable& table);
 
-/// "rank 3", or else the file's name; with the device or the pool where `all` has others like it.
-std::string label_of(const Digest& digest, const std::vector<const Digest*>& all);
-
 /// "250 ms", "12.5 s", "3 min 20 s", "2 h 05 min".
 std::string duration(double seconds);
 /// A duration, or "line 12".
