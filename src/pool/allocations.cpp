@@ -9,7 +9,8 @@
 namespace millpond::detail {
 namespace {
 
-// Other threads' frees keep giving us something to wait for, even when it will never be enough.
+// Other threads' frees keep giving a reason to try again, even when it will never be enough. So
+// past this many tries, the deadline ends them.
 constexpr int kMostWaits = 256;
 
 /// Every free in such a cache waits for its fences, so no stream can be using these bytes.
@@ -152,7 +153,8 @@ Outcome Allocations::persist(Bytes size, Patience patience,
   const Deadline end =
       patience == Patience::none ? Deadline{} : Deadline::clock::now() + settings_.max_wait;
   Appeal appeal{settings_, observer_, size};
-  for (int waits = 0; outcome != Outcome::served && waits < kMostWaits; ++waits) {
+  for (int waits = 0; outcome != Outcome::served; ++waits) {
+    if (waits >= kMostWaits && Deadline::clock::now() >= end) break;
     // Other pools' idle memory is there at once. Their fences are waited for after our own.
     const auto siblings_gave = [&](Deadline until) {
       if (outcome != Outcome::device_full) return false;

@@ -8,6 +8,10 @@
 namespace millpond::detail {
 namespace {
 
+// A lasting block may be used on a new stream for every request, and we cannot see one end. Past
+// this many, their whole context stands for the rest.
+constexpr std::size_t kMostBareUsers = 256;
+
 /// The capture in which the block's other users may have used it, if there is one. `unknown` is set
 /// if one of them cannot be asked.
 std::optional<Capture> capture_among(const std::vector<TimelinePtr>& users, const Caller* caller,
@@ -120,8 +124,11 @@ void Frees::record_stream(const BlockRef& block, const Attachment& stream) {
 void Frees::record_stream(const BlockRef& block, const Caller& bare) {
   if (block.address == 0) return;
   const TimelinePtr user = bare.timeline();
-  if (bare.is_bare() && !user->is_attached()) user->fence_bare(bare.handle(), true);
-  add_user(block, user);
+  if (!bare.is_bare() || user->is_attached()) return add_user(block, user);
+  user->fence_bare(bare.handle(), true);
+  const CachePtr home = ownership_.home_of(block);
+  const bool has_many = home && home->users_of(block).size() >= kMostBareUsers;
+  add_user(block, has_many ? unknown_timeline(*user->context()) : user);
 }
 
 void Frees::add_user(const BlockRef& block, const TimelinePtr& user) {

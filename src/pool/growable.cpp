@@ -30,6 +30,8 @@ bool grow(PoolCore& pool, const Order& order) {
     if (outcome == Outcome::served || outcome == Outcome::no_addresses || !block) {
       return outcome == Outcome::served;
     }
+    // Unless a large page has room for it, since growth takes whole pages.
+    if (pool.observer().stats().cached_bytes >= order.want.request.size) return false;
     const Bytes added = order.want.request.size - block.size();
     if (allocations.ask_handler(added)) continue;
     if (pool.settings().overflow.bytes != 0 && !order.scope)

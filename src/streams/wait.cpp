@@ -27,6 +27,12 @@ bool fence_whole_context(const std::vector<Ticket>& tickets, Deadline deadline) 
     covered.push_back({ticket.timeline, ticket.timeline->close()});
     for (Ticket& member : ticket.timeline->awaited_members()) covered.push_back(std::move(member));
   }
+  // A block lists its streams one at a time, and would otherwise need this wait for each.
+  for (const TimelinePtr& bare : timelines_in(*context)) {
+    if (kind_of(bare->key()) == KeyKind::id && (bare->key() & kGrouped) == 0 &&
+        !bare->is_attached())
+      covered.push_back({bare, bare->close()});
+  }
   if (!wait_for_context(context, deadline)) return false;
   for (const Ticket& ticket : covered) ticket.timeline->pass(ticket.stamp);
   return true;

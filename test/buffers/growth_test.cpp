@@ -82,6 +82,18 @@ CONTRACT_TEST("a buffer that another stream uses keeps its pages where they are"
   CHECK(pool.stats().pending_bytes == 128 * kMiB);
 }
 
+CONTRACT_TEST("a buffer that cannot have another large page is copied to the rest of one") {
+  const Rig rig;
+  const Stream stream{rig.gpu};
+  const Pool pool = rig.pool("limit=320MiB,page_size=256MiB");
+  Words buffer{stream, pool};
+  buffer.resize(words(64 * kMiB), 1);
+  const AlignedBuffer<char> small{4096, stream, pool};
+  buffer.resize(words(100 * kMiB));
+  rig.expect(buffer.view(0, words(64 * kMiB)), 1, stream);
+  CHECK(buffer.size() == words(100 * kMiB));
+}
+
 CONTRACT_TEST("at the limit a buffer grows on idle pages, and beyond it stays as it was") {
   const Rig rig;
   const Stream stream{rig.gpu};

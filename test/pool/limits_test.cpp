@@ -1,6 +1,10 @@
 // Limits, trimming, and the stages of recovery.
 #include <algorithm>
+#include <deque>
 
+#include "python/bridge.hpp"
+#include "streams/access.hpp"
+#include "streams/registry.hpp"
 #include "support/hooks.hpp"
 
 namespace millpond::test {
@@ -79,6 +83,56 @@ CONTRACT_TEST("a wait for a stream that is itself waiting for us ends, and leave
   other.synchronize();  // It was not made to wait on the GPU.
   CHECK(pool.allocate(64 * kMiB, stuck).data() == block.data());
   CHECK(Rig::is_busy(stuck));
+}
+
+TEST_CASE("an allocation waits for as many fences as it takes, within max_wait") {
+  Rig rig;
+  const Stream producer{rig.gpu};
+  std::deque<Stream> consumers;
+  for (int i = 0; i < 8; ++i) consumers.emplace_back(rig.gpu);
+  const Pool pool = rig.pool("limit=6400MiB,max_wait=1min");
+  std::vector<Block> blocks(400);
+  for (Block& block : blocks) block = pool.allocate(16 * kMiB, producer);
+  std::vector<std::unique_ptr<Gate>> gates;
+  for (const Block& block : blocks) {
+    const Stream& consumer = consumers[gates.size() % consumers.size()];
+    gates.emplace_back(new Gate{rig.gate(consumer)});  // NOLINT(*-make-unique): a gate cannot move.
+    pool.deallocate(block, consumer);
+  }
+  const std::jthread device{[&] {
+    for (const auto& gate : gates) {
+      std::this_thread::sleep_for(std::chrono::milliseconds{4});
+      gate->open();
+    }
+  }};
+  CHECK(pool.allocate(6000 * kMiB, producer));
+}
+
+TEST_CASE("a lasting block remembers few of its streams, and is reused after them all") {
+  Rig rig;
+  const Stream own{rig.gpu};
+  const Pool pool = rig.pool("limit=16MiB,max_wait=50ms");
+  const Block block = pool.allocate(16 * kMiB, own);
+  const auto use_on_new_streams = [&] {
+    for (int request = 0; request < 300; ++request) {
+      const BareStream stream = Rig::make_bare();
+      detail::bridge::record_stream(pool, block, stream);
+      Rig::destroy(stream);
+    }
+    return timelines_in(*Access::inside(rig.gpu)).size();
+  };
+  const std::size_t remembered = use_on_new_streams();
+  CHECK(use_on_new_streams() <= remembered);
+
+  const BareStream last = Rig::make_bare();
+  const Gate gate = rig.gate(last);
+  detail::bridge::record_stream(pool, block, last);
+  pool.deallocate(block, own);
+  CHECK_THROWS_AS(static_cast<void>(pool.allocate(16 * kMiB, own)), OutOfMemory);
+  gate.open();
+  CHECK(eventually([&] { return pool.trim() == 16 * kMiB; }));
+  CHECK(pool.stats().waits < 30);
+  Rig::destroy(last);
 }
 
 CONTRACT_TEST("a thread that waits at the limit holds no lock") {
