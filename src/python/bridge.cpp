@@ -80,6 +80,12 @@ std::size_t total_memory(const Pool& pool) noexcept {
   return std::min(settings.limit.bytes, settings.device_memory);
 }
 
+void give_thread_a_context(const Pool& pool) noexcept {
+  CUcontext current = nullptr;
+  if (api().cuCtxGetCurrent(&current) == CUDA_SUCCESS && current == nullptr)
+    api().cuCtxPushCurrent(core_of(pool).binding().handle());
+}
+
 void count_cached_as_reserved(int device) {
   g_cached_is_reserved.at(static_cast<std::size_t>(device)) = true;
 }

@@ -41,6 +41,10 @@ void have_neighbours();
 /// is asked for here can reach the others'.
 [[nodiscard]] const Pool& pool_shared_with_peers(int device);
 
+/// Makes the pool's context current, if none is. cudaMalloc does so, and programs allocate a tensor
+/// for that before they call the driver.
+void give_thread_a_context(const Pool& pool) noexcept;
+
 /// What a library gets from cudaMalloc, and has come to rely on.
 [[nodiscard]] Alignment usual_alignment(const Pool& pool) noexcept;
 

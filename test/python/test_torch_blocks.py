@@ -124,6 +124,73 @@ def test_a_tensor_may_be_freed_while_the_current_stream_reads_it(torch, cap, kin
     assert words_in(result.data_ptr(), size) == {1}
 
 
+def test_the_current_stream_of_a_thread_that_only_frees_is_waited_for():
+    support.python("""
+        import threading, millpond, torch
+        from support import MIB, copy, fill, gate, words_in
+        millpond.install("torch")
+        size, side, other = 64 * MIB, torch.cuda.Stream(), torch.cuda.Stream()
+        result, *kept = (torch.empty(size, dtype=torch.uint8, device="cuda") for _ in range(2))
+        address = kept[0].data_ptr()
+        fill(address, size, 1, 0)
+        torch.cuda.synchronize()
+
+        def offload():
+            support.enter_context()
+            with torch.cuda.stream(side):
+                copy(result.data_ptr(), address, size, side.cuda_stream)
+                kept.clear()
+
+        with gate(side.cuda_stream), torch.cuda.stream(other):
+            worker = threading.Thread(target=offload)
+            worker.start()
+            worker.join()
+            for _ in range(3):
+                kept.append(torch.empty_like(result))
+                assert kept[-1].data_ptr() != address
+                other.synchronize()
+                torch.cuda.default_stream().synchronize()
+        assert words_in(result.data_ptr(), size) == {1}
+    """)
+
+
+def test_a_thread_that_grows_the_pool_gets_a_context(torch):
+    torch.cuda.empty_cache()
+    contexts = []
+
+    def allocate():
+        block(torch, GIB)
+        contexts.append(support.make("cuCtxGetCurrent"))
+
+    worker = threading.Thread(target=allocate)
+    worker.start()
+    worker.join()
+    assert contexts == [support.make("cuCtxGetCurrent")]
+
+
+def test_a_destroyed_external_stream_may_be_current_at_exit():
+    support.python("""
+        import ctypes, os, millpond, torch
+        millpond.install("torch")
+
+        class Owner:
+            def __init__(self):
+                self.tensor = torch.empty(1, device="cuda")
+                self.stream = support.new_stream()
+                self.destroy = support.driver().cuStreamDestroy_v2
+                self.faults = support.is_simulated() and support.runtime().simulated_violations
+                torch.cuda.set_stream(torch.cuda.ExternalStream(self.stream))
+
+            def __del__(self, leave=os._exit, pointer=ctypes.c_void_p):
+                self.destroy(pointer(self.stream))
+                del self.tensor
+                if self.faults and self.faults():
+                    leave(1)
+
+        owner = Owner()
+    """)
+
+
 def test_a_moved_page_keeps_the_address_that_the_current_stream_reads(torch, installed, cap):
     size, side = 32 * MIB, torch.cuda.Stream()
     with torch.cuda.stream(side):

@@ -233,6 +233,8 @@ class Blocks {
       try {
         if (const Stream* attached = on.streams.attached_here(*current)) {
           if (!allocation.in_group) bridge::record_stream(on.pool, block, *attached);
+        } else if (current->stream() != nullptr && Py_IsInitialized() == 0) {
+          // Python ends objects in any order, so the external stream's owner may have destroyed it.
         } else if (null_handle && (!allocation.in_group || on.streams.is_in_other_context())) {
           // A free fences only one bare stream, and the null handle's must be the one.
           bridge::record_stream(on.pool, block, BareStream{*current});
@@ -336,8 +338,10 @@ class Blocks {
 
   void admit(Device& on, const Allocation& allocation) {
     on.allocations.add(allocation);
-    if (on.reserve.pages_changed() || !allocation.block) [[unlikely]]
+    if (on.reserve.pages_changed() || !allocation.block) [[unlikely]] {
+      bridge::give_thread_a_context(on.pool);
       notice_pages(on, allocation.device, allocation.frames);
+    }
     if (history_.is_wanted()) [[unlikely]]
       history_.record(Action::ALLOC, allocation, allocation.address(), allocation.frames);
     if (const auto* tracer = c10::impl::GPUTrace::get_trace()) [[unlikely]]

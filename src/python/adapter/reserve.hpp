@@ -98,7 +98,10 @@ class Reserve {
                               std::min<std::size_t>(now.cached_bytes, stranded_) +
                               now.pending_bytes + now.pinned_bytes;
     const auto allocated = static_cast<std::size_t>(counts.rounded[0].current);
-    const std::size_t reserved = std::max(counts.rounded_in_pool + spare + elsewhere, allocated);
+    // A block that was freed between the two readings is in both.
+    const std::size_t most = now.held_bytes + now.paused_bytes + now.overflowed_bytes;
+    const std::size_t reserved =
+        std::max(std::min(counts.rounded_in_pool + spare, most) + elsewhere, allocated);
     move_to(stats_.reserved_bytes, reserved);
     if (now.held_bytes > last_.held_bytes) note_growth(now, counts, elsewhere);
     move_to(stats_.segment, now.pages_created - now.pages_released);

@@ -5,32 +5,42 @@
 
 #include "common.hpp"
 
+// Python's, which need none of its locks. The adapter builds without Python's headers.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] void* PyGILState_GetThisThreadState();
+extern "C" [[gnu::visibility("default")]] int Py_IsInitialized();
+// NOLINTEND(readability-identifier-naming)
+
 namespace millpond::torch {
 
 /// PyTorch keeps the current stream in thread-local storage, and tensors may be freed after that.
 class CurrentStream {
  public:
-  static c10::cuda::CUDAStream get() {
-    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+  static c10::cuda::CUDAStream get(DeviceIndex device = -1) {
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
     thread_local const CurrentStream witness;  // Made after PyTorch's, so destroyed before.
     return stream;
   }
 
-  /// Empty on a thread that has never allocated, or is ending.
+  /// Empty on a thread that may be ending. One that Python still knows is not.
   static std::optional<c10::cuda::CUDAStream> if_known(DeviceIndex device) {
-    if (!is_known()) return std::nullopt;
-    return c10::cuda::getCurrentCUDAStream(device);
+    if (state() == State::seen) [[likely]]
+      return c10::cuda::getCurrentCUDAStream(device);
+    if (state() == State::ending || PyGILState_GetThisThreadState() == nullptr) return std::nullopt;
+    return get(device);
   }
 
-  CurrentStream() { is_known() = true; }
+  CurrentStream() { state() = State::seen; }
   CurrentStream(const CurrentStream&) = delete;
   CurrentStream& operator=(const CurrentStream&) = delete;
-  ~CurrentStream() { is_known() = false; }
+  ~CurrentStream() { state() = State::ending; }
 
  private:
-  static bool& is_known() {
-    thread_local bool known = false;
-    return known;
+  enum class State : std::uint8_t { unseen, seen, ending };
+
+  static State& state() {
+    thread_local State own = State::unseen;
+    return own;
   }
 };
 
