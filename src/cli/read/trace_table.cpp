@@ -202,15 +202,11 @@ bool TraceTable::next_row() {
     if (!lines_.line_was_ended() && (!whole || written < known_fields_ || ends_in_stump())) {
       cut_off_ = true;
     } else if (!action_ && is_foreign(*line)) {
-      if (split_header(*line, fields_) != 0) other_header_line_ = lines_.line_number();
-      if (foreign_lines_++ == 0) first_foreign_line_ = lines_.line_number();
+      note_foreign(*line);
     } else if (!closed) {
       lines_.fail_here("a quote is not closed; a field cannot span lines");
     } else if (!whole || fields_.size() > header_fields_) {
-      if (other_header_line_ != 0)
-        lines_.fail_at(other_header_line_, "a second trace, with other columns, begins here");
-      lines_.fail_here(
-          text("it has {} fields, but the header has {}", fields_.size(), header_fields_));
+      fail_on_width();
     } else {
       return has_row_ = true;
     }
@@ -219,6 +215,17 @@ bool TraceTable::next_row() {
     lines_.fail_at(first_foreign_line_, "neither this line nor any after it is a row of the trace");
   }
   return false;
+}
+
+void TraceTable::note_foreign(std::string_view line) {
+  if (split_header(line, fields_) != 0) other_header_line_ = lines_.line_number();
+  if (foreign_lines_++ == 0) first_foreign_line_ = lines_.line_number();
+}
+
+void TraceTable::fail_on_width() const {
+  if (other_header_line_ != 0)
+    lines_.fail_at(other_header_line_, "a second trace, with other columns, begins here");
+  lines_.fail_here(text("it has {} fields, but the header has {}", fields_.size(), header_fields_));
 }
 
 /// A line with any mark of a row is a damaged one, and must not be skipped.

@@ -66,6 +66,8 @@ class TraceTable {
 
  private:
   void read_header();
+  void note_foreign(std::string_view line);
+  [[noreturn]] void fail_on_width() const;
   [[nodiscard]] bool is_foreign(std::string_view line) const;
   [[nodiscard]] bool ends_in_stump() const;
   [[nodiscard]] std::string_view raw_field(TraceColumn column) const;
