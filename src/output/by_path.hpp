@@ -1,6 +1,7 @@
 // The process's one writer of each file, shared by the pools that name it.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <list>
 #include <memory>
@@ -26,6 +27,9 @@ class ByPath {
     auto& self = immortal<ByPath>();
     const HeldMessages messages;
     const std::lock_guard lock{self.mutex_};
+    const auto known = std::ranges::find(self.entries_, whole, &Entry::path);
+    if (known != self.entries_.end())
+      self.entries_.splice(self.entries_.begin(), self.entries_, known);
     self.close_disused();
     for (const Entry& entry : self.entries_) {
       if (entry.path == whole) return entry.writer;
@@ -77,7 +81,7 @@ class ByPath {
   }
 
   std::mutex mutex_;
-  std::list<Entry> entries_;  // The newest first.
+  std::list<Entry> entries_;  // The last that was named comes first.
 };
 
 }  // namespace millpond::detail

@@ -30,10 +30,10 @@ bool grow(PoolCore& pool, const Order& order) {
     if (outcome == Outcome::served || outcome == Outcome::no_addresses || !block) {
       return outcome == Outcome::served;
     }
-    // Unless a large page has room for it, since growth takes whole pages.
-    if (pool.observer().stats().cached_bytes >= order.want.request.size) return false;
     const Bytes added = order.want.request.size - block.size();
     if (allocations.ask_handler(added)) continue;
+    // Growth takes whole pages, but the rest of a large one may have room for a copy.
+    if (pool.observer().stats().cached_bytes >= order.want.request.size) return false;
     if (pool.settings().overflow.bytes != 0 && !order.scope)
       return false;  // The copy may go there.
     pool.observer().fail_out_of_memory(order, added, outcome);

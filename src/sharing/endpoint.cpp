@@ -100,8 +100,14 @@ std::uint64_t Endpoint::start() {
     // Registered after the driver's own handler, and so run before the driver shuts down.
     if (std::atexit([] { immortal<Endpoint>().stop(); }) != 0) throw std::bad_alloc{};
   }
-  start_background("millpond-listen",
-                   [this, listener, own = ++listeners_] { listen_until_replaced(*listener, own); });
+  const std::size_t own = ++listeners_;
+  try {
+    start_background("millpond-listen", [=, this] { listen_until_replaced(*listener, own); });
+  } catch (const std::exception&) {
+    ::unlink(path_.c_str());  // So that the next start tries again.
+    --listeners_;
+    throw;
+  }
   return id_ = id;
 }
 

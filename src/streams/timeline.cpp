@@ -118,6 +118,20 @@ std::vector<Ticket> Timeline::awaited_members() {
 
 void Timeline::pass(Stamp stamp) noexcept {
   const std::lock_guard lock{lock_};
+  pass_locked(stamp);
+}
+
+std::optional<Stamp> Timeline::try_close() noexcept {
+  const std::unique_lock lock{lock_, kPatienceForLock};
+  if (!lock) return std::nullopt;
+  return ended_ ? kEveryStamp : now_++;
+}
+
+void Timeline::try_pass(Stamp stamp) noexcept {
+  if (const std::unique_lock lock{lock_, kPatienceForLock}; lock) pass_locked(stamp);
+}
+
+void Timeline::pass_locked(Stamp stamp) noexcept {
   passed_ = std::max(passed(), stamp);
   recorded_ = std::max(recorded_.load(), stamp);
 }

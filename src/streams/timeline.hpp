@@ -117,6 +117,10 @@ class alignas(128) Timeline {
   /// For a fence over the whole context: close() before it, and pass() that stamp after it.
   Stamp close() noexcept;
   void pass(Stamp stamp) noexcept;
+  /// The same two, for a stream that nobody has asked about. They give up if another thread is in
+  /// the driver with it.
+  std::optional<Stamp> try_close() noexcept;
+  void try_pass(Stamp stamp) noexcept;
   /// What a grouped timeline's newest fence waits for. Such a fence passes those too.
   std::vector<Ticket> awaited_members();
 
@@ -137,6 +141,7 @@ class alignas(128) Timeline {
 
   // These need lock_.
   bool can_touch_stream(const ContextUse& use) noexcept;
+  void pass_locked(Stamp stamp) noexcept;
   Stamp close_locked() noexcept { return ended_ ? now() : now_++; }
   bool record(CUstream handle, bool exact) noexcept;
   void record_attached(Stamp stamp, bool exact) noexcept;

@@ -28,13 +28,15 @@ bool fence_whole_context(const std::vector<Ticket>& tickets, Deadline deadline) 
     for (Ticket& member : ticket.timeline->awaited_members()) covered.push_back(std::move(member));
   }
   // A block lists its streams one at a time, and would otherwise need this wait for each.
+  std::vector<Ticket> others;
   for (const TimelinePtr& bare : timelines_in(*context)) {
-    if (kind_of(bare->key()) == KeyKind::id && (bare->key() & kGrouped) == 0 &&
-        !bare->is_attached())
-      covered.push_back({bare, bare->close()});
+    const StreamKey key = bare->key();
+    if (kind_of(key) != KeyKind::id || (key & kGrouped) != 0 || bare->is_attached()) continue;
+    if (const std::optional<Stamp> stamp = bare->try_close()) others.push_back({bare, *stamp});
   }
   if (!wait_for_context(context, deadline)) return false;
   for (const Ticket& ticket : covered) ticket.timeline->pass(ticket.stamp);
+  for (const Ticket& ticket : others) ticket.timeline->try_pass(ticket.stamp);
   return true;
 }
 

@@ -216,10 +216,11 @@ TEST_CASE("pools that each name a file of their own leave few open, and a moved 
     const Pool pool = rig.pool(text("log={0}.jsonl,trace={0}.csv,metrics={0}.prom", stem));
     pool.deallocate(pool.allocate(kMiB));
   };
-  for (int number = 0; number < 60; ++number) use(number);
+  for (int number = 1; number < 60; ++number) use(0), use(number);
   const std::string count = text("ls -l /proc/{}/fd | grep -c '{}'", getpid(), folder.path(""));
   CHECK(std::stoi(folder.run(count).out) <= 3 * 17);
-  CHECK(folder.run("cat *.csv | grep -c ,free,").out == "60\n");
+  CHECK(folder.run("cat *.csv | grep -c ,free,").out == "118\n");
+  CHECK(records_in(folder.path("0.jsonl"), "summary").size() == 59);
 
   REQUIRE(folder.run("mv 59.jsonl moved; rm 59.csv").status == 0);
   use(59);

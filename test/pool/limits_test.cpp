@@ -1,6 +1,7 @@
 // Limits, trimming, and the stages of recovery.
 #include <algorithm>
 #include <deque>
+#include <future>
 
 #include "python/bridge.hpp"
 #include "streams/access.hpp"
@@ -113,6 +114,9 @@ TEST_CASE("a lasting block remembers few of its streams, and is reused after the
   const Stream own{rig.gpu};
   const Pool pool = rig.pool("limit=16MiB,max_wait=50ms");
   const Block block = pool.allocate(16 * kMiB, own);
+  std::vector<BareStream> first;
+  while (first.size() < 256)
+    detail::bridge::record_stream(pool, block, first.emplace_back(Rig::make_bare()));
   const auto use_on_new_streams = [&] {
     for (int request = 0; request < 300; ++request) {
       const BareStream stream = Rig::make_bare();
@@ -128,11 +132,43 @@ TEST_CASE("a lasting block remembers few of its streams, and is reused after the
   const Gate gate = rig.gate(last);
   detail::bridge::record_stream(pool, block, last);
   pool.deallocate(block, own);
+  SUBCASE("the first are fenced, so only the last holds it back") {
+    const Pool other = rig.pool();
+    for (const BareStream stream : first) {
+      other.deallocate(other.allocate(256, stream), stream);
+      Rig::synchronize(stream);
+    }
+  }
+  SUBCASE("none is, and one wait covers them all") {}
   CHECK_THROWS_AS(static_cast<void>(pool.allocate(16 * kMiB, own)), OutOfMemory);
   gate.open();
+  const std::uint64_t waits = pool.stats().waits;
   CHECK(eventually([&] { return pool.trim() == 16 * kMiB; }));
-  CHECK(pool.stats().waits < 30);
+  CHECK(pool.stats().waits < waits + 100);
   Rig::destroy(last);
+  std::ranges::for_each(first, Rig::destroy);
+}
+
+TEST_CASE("a wait for the whole context is not held up by another pool's stream") {
+  const Rig rig;
+  const Stream own{rig.gpu};
+  const Pool pool = rig.pool("limit=16MiB");
+  const Pool other = rig.pool();
+  const BareStream gone = Rig::make_bare();
+  pool.deallocate(pool.allocate(16 * kMiB, gone), own);
+  Rig::destroy(gone);
+  const BareStream stuck = Rig::make_bare();
+  const Block block = other.allocate(256, stuck);
+  {
+    const Stall stall{"cuEventRecord"};
+    const std::jthread freer{[&] { other.deallocate(block, stuck); }};
+    CHECK(stall.wait_until_reached());
+    const auto served =
+        std::async(std::launch::async, [&] { return pool.allocate(16 * kMiB, own); });
+    CHECK(served.wait_for(std::chrono::seconds{20}) == std::future_status::ready);
+    stall.release();
+  }
+  Rig::destroy(stuck);
 }
 
 CONTRACT_TEST("a thread that waits at the limit holds no lock") {
