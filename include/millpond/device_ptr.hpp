@@ -8,7 +8,7 @@
 
 #include "millpond/buffer_view.hpp"
 
-// Define MILLPOND_DEPRECATE_LOAD_STORE to have the compiler point out each use of those two.
+// Define MILLPOND_DEPRECATE_LOAD_STORE to have the compiler point out each load and store.
 #ifdef MILLPOND_DEPRECATE_LOAD_STORE
 #define MILLPOND_RENAMED(name) [[deprecated("call it " name)]]
 #else

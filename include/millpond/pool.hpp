@@ -88,7 +88,8 @@ class MILLPOND_API Pool {
   [[nodiscard]] LoanHandle lend(const void* pointer) const;
 
   /// Gives cached memory back to the driver until at most `keep_bytes` are held, waiting up to
-  /// max_wait for streams to finish with it. Returns the bytes released.
+  /// max_wait for streams to finish with it. Returns the device bytes released. A trim to
+  /// zero also frees the host memory that regions keep for their next pause.
   std::size_t trim(std::size_t keep_bytes = 0) const;  // NOLINT(modernize-use-nodiscard)
 
   /// Called, with no lock held, when all else has failed. It may free, trim and read statistics.

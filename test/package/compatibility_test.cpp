@@ -1,5 +1,6 @@
 // What every later release must keep: the exported symbols, and the reading of older files.
 #include "../cli/logs.hpp"
+#include "millpond/millpond.h"
 #include "millpond/millpond.hpp"
 #include "support/rig.hpp"
 
@@ -126,5 +127,10 @@ static_assert(sizeof(HostPool) == 16 && sizeof(HostBuffer<char>) == 40);
 static_assert(sizeof(StreamRef) == 16 && sizeof(BufferView<char>) == 24);
 static_assert(sizeof(StreamPriorities) == 8 && sizeof(LoanHandle) == 64);
 static_assert(sizeof(DeviceDescription) == sizeof(std::string) + 24);
+static_assert(static_cast<int>(Contents::keep) == 0 && static_cast<int>(Contents::discard) == 1);
+static_assert(MILLPOND_KEEP == 1 && MILLPOND_DISCARD == 2);
+static_assert(offsetof(HostStats, live_bytes) == 8 && offsetof(HostStats, held_bytes) == 40);
+static_assert(offsetof(HostStats, limit_bytes) == 64 && offsetof(HostStats, left_to_driver) == 88);
+static_assert(offsetof(HostStats, driver_nanoseconds) == 112);
 
 }  // namespace millpond::test

@@ -7,7 +7,7 @@ import re
 
 import millpond
 import pytest
-from support import COMMAND, SOURCE, run
+from support import COMMAND, SOURCE, python, run
 
 pytestmark = pytest.mark.simulated
 RELEASED = SOURCE / "test/data/released"
@@ -43,7 +43,8 @@ def python_names():
         value = getattr(millpond, name)
         yield described(name, value)
         kinds += [value] if inspect.isclass(value) else []
-    yield described("Borrowed.__init__", millpond.Borrowed.__init__)
+    for name in ("__init__", "__enter__", "__exit__", "__cuda_array_interface__"):
+        yield described(f"Borrowed.{name}", getattr(millpond.Borrowed, name))
     for kind in kinds:
         yield from members(kind)
 
@@ -58,6 +59,37 @@ def command_names():
 
 def option_names():
     return run(COMMAND, "run", "--help").stdout.split("The keys are")[1].split("\n\n")[0].split()
+
+
+def fields_in(value, path):
+    if isinstance(value, list):
+        for item in value:
+            yield from fields_in(item, path)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield f"{path}.{name}"
+            yield from fields_in(item, f"{path}.{name}")
+
+
+def json_fields(folder):
+    trace = RELEASED / "format-1.csv"
+    for command in (
+        ["info", "--device", "sim"],
+        ["replay", "--device", "sim", "--fit", trace],
+        ["report", trace, RELEASED / "format-1.jsonl", RELEASED / "format-1-sites.jsonl"],
+    ):
+        yield from fields_in(json.loads(run(COMMAND, *command, "--json").stdout), command[0])
+    job = f"""
+        import millpond, subprocess
+        support.enter_context()
+        block = millpond._native.allocate(256, 0, 0, None)
+        subprocess.run([{str(COMMAND)!r}, "top", "--json"])
+    """
+    yield from fields_in(json.loads(python(job, MILLPOND_RUNTIME_DIR=str(folder)).stdout), "top")
+
+
+def test_the_json_has_the_listed_fields(tmp_path):
+    check("json.txt", json_fields(tmp_path / "run"))
 
 
 def test_the_package_has_the_listed_names():

@@ -66,7 +66,7 @@ def reset_peaks(device: int | None = None) -> None:
 
 
 def trim(device: int | None = None, *, keep_bytes: int = 0) -> int:
-    """Gives cached memory back to the driver, and returns how many bytes that was.
+    """Gives cached memory back to the driver, and returns how many device bytes that was.
 
     With no device, it trims every pool in use, each to at most `keep_bytes` held.
     """
