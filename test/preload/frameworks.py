@@ -58,7 +58,9 @@ def take_turns():
     import torch
 
     cupy.cuda.set_allocator(None)
-    words = int(torch.cuda.mem_get_info()[1] * 0.6) // 4 // 8
+    # JAX indexes with 32 bits, so even on a large card each array must have under 2**31 words.
+    count = 64
+    words = int(torch.cuda.mem_get_info()[1] * 0.6) // 4 // count
     makers = (
         lambda value: torch.full((words,), value, dtype=torch.int32, device="cuda"),
         lambda value: cupy.full(words, value, cupy.int32),
@@ -66,7 +68,7 @@ def take_turns():
     )
     total = 0
     for make in makers * 2:
-        arrays = [make(value) for value in range(8)]
+        arrays = [make(value) for value in range(count)]
         total += sum(int(array[-1]) for array in arrays)
         del arrays
     return total

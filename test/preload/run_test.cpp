@@ -342,7 +342,8 @@ TEST_CASE("PyTorch, CuPy and JAX take turns at 60% of the card" *
   const Finished finished = folder.run(text("CUDA_MODULE_LOADING=LAZY {}python3 '{}' turns",
                                             under_millpond("--preload-only --conf log=%p.jsonl"),
                                             source_path("test/preload/frameworks.py")));
-  REQUIRE_MESSAGE(finished.out == "168\n", finished.err);
+  // Each of six turns adds up 0 to 63.
+  REQUIRE_MESSAGE(finished.out == "12096\n", finished.err);
   const json pool = folder.pools("millpond report --json *.jsonl").at(0);
   const auto share = [&](const char* field) {
     return pool[field].get<double>() / pool["device_bytes"].get<double>();
